@@ -1,0 +1,173 @@
+"""Decides what to log next. No I/O happens here.
+
+A plan first logs the outcomes of finished effects, then applies the first rule that has something to
+say, over and over, until none has. All of that is one commit. What should then be in flight follows
+from the state alone, which is why recovery needs no path of its own: a successor plans with nothing
+in flight, and starts whatever the state calls for.
+
+New behaviour is a new rule in `RULES`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from wakeful import events
+from wakeful.contracts.sandbox import ToolOutput
+from wakeful.contracts.session import SessionView
+from wakeful.errors import Unavailable
+from wakeful.events import Entry, entry
+from wakeful_harness import outcomes, prompt
+from wakeful_harness.outcomes import RetryPolicy
+from wakeful_harness.reply import Reply
+from wakeful_harness.state import Call, State
+
+
+class Effect(NamedTuple):
+    kind: Literal["request", "execute", "cancel"]
+    id: str  # of the event that asks for it
+
+
+@dataclass
+class Situation:
+    """What the log does not say."""
+
+    session: SessionView
+    retries: RetryPolicy
+    now: float
+    reply: Reply | None = None  # to our own request, finished or not
+    outputs: dict[str, ToolOutput | Unavailable] = field(default_factory=dict)
+    leaving: bool = False
+
+
+class Plan:
+    def __init__(self, state: State, situation: Situation) -> None:
+        self.state = state.copy()
+        self.situation = situation
+        self.inbox = list(situation.session.inbox)
+        self.entries: list[Entry] = []
+        self._log(_settle_request(self))
+        self._log(_settle_calls(self))
+        while not situation.leaving and (entries := next(filter(None, (rule(self) for rule in RULES)), None)):
+            self._log(entries)
+        self.effects = [] if situation.leaving else _effects(self.state)
+
+    @property
+    def wake_in(self) -> float | None:
+        """When the session next needs a harness, once there are no effects and the lease is given up."""
+        if self.situation.leaving:
+            return 0
+        if self.state.status == "rescheduling":
+            return self.state.retry_at - self.situation.now
+        return None
+
+    def queued(self, type: str) -> list[Entry]:
+        return [event for event in self.inbox if event.type == type]
+
+    def _log(self, entries: list[Entry]) -> None:
+        for each in entries:
+            self.state.fold(each)
+        self.entries += entries
+        if self.inbox:
+            taken = {each.id for each in entries}
+            self.inbox = [event for event in self.inbox if event.id not in taken]
+
+
+def _effects(state: State) -> list[Effect]:
+    effects = [Effect("request", state.request_id)] if state.request_id else []
+    for call in state.calls.values():
+        if call.phase == "started" and (call.by_client or state.status != "idle"):
+            effects.append(Effect("cancel" if state.interrupted and not call.by_client else "execute", call.id))
+    return effects
+
+
+def _settle_request(plan: Plan) -> list[Entry]:
+    state, situation, reply = plan.state, plan.situation, plan.situation.reply
+    if not state.request_id:
+        return []
+    if reply is None:  # It died with its harness.
+        return [outcomes.request_end(Reply(state.request_id), is_error=True)]
+    if plan.queued("user.interrupt"):
+        return [outcomes.request_end(reply, is_error=False)]
+    if reply.failure:
+        return outcomes.of_failure(reply, reply.failure, state, situation.session, situation.retries, situation.now)
+    if reply.complete:
+        return outcomes.of_reply(reply, state, situation.session)
+    return [outcomes.request_end(reply, is_error=True)] if situation.leaving else []
+
+
+def _settle_calls(plan: Plan) -> list[Entry]:
+    return [
+        _result(plan.state.calls[call_id], output)
+        if isinstance(output, ToolOutput)
+        else events.session_error("unknown_error", f"The sandbox cannot be reached. {output}", "retrying")
+        for call_id, output in plan.situation.outputs.items()
+        if call_id in plan.state.calls
+    ]
+
+
+def _result(call: Call, output: ToolOutput) -> Entry:
+    if call.type == "agent.custom_tool_use":
+        kind, answers = "user.custom_tool_result", {"custom_tool_use_id": call.id}
+    else:
+        kind, answers = call.type.replace("tool_use", "tool_result"), {"tool_use_id": call.id}
+    return entry(kind, **answers, content=output.content, is_error=output.is_error)
+
+
+def _idle(plan: Plan, stop_reason: dict[str, object], stop_details: dict[str, object] | None = None) -> list[Entry]:
+    thread = plan.situation.session.thread
+    entries = events.idle(thread, plan.state.usage, stop_reason, stop_details)
+    if stop_reason["type"] in ("end_turn", "refusal") and plan.queued("user.message"):
+        entries += events.running(thread)
+    return entries
+
+
+def take_interrupts(plan: Plan) -> list[Entry]:
+    return plan.queued("user.interrupt") if plan.state.status != "idle" else []
+
+
+def close_calls_that_will_not_run(plan: Plan) -> list[Entry]:
+    state = plan.state
+    if state.status == "idle":
+        return []
+    doomed = state.agent_calls("refused", *(("asking", "with_client", "ready") if state.interrupted else ()))
+    interrupted = "The user interrupted before this call had a result."
+    return [_result(call, ToolOutput(events.text_content(call.refusal or interrupted), True)) for call in doomed]
+
+
+def start_ready_calls(plan: Plan) -> list[Entry]:
+    """Logged first, so that a successor can tell a call that may have been sent from one that was not."""
+    return [
+        entry("call.started", tool_use_id=call.id)
+        for call in plan.state.calls.values()
+        if call.phase == "ready" and (call.by_client or plan.state.status == "running")
+    ]
+
+
+def go_on_or_stop(plan: Plan) -> list[Entry]:
+    state, session = plan.state, plan.situation.session
+    if state.status == "idle" or state.request_id or state.agent_calls("started"):
+        return []
+    if state.interrupted:
+        return _idle(plan, {"type": "end_turn"})
+    if waiting := state.agent_calls("asking", "with_client"):
+        return _idle(plan, events.requires_action([call.id for call in waiting]))
+    if state.ending:
+        return _idle(plan, **state.ending)
+    if state.status == "rescheduling":
+        return events.running(session.thread) if plan.situation.now >= state.retry_at else []
+    if messages := plan.queued("user.message"):
+        return messages
+    if not state.owes_reply:
+        return _idle(plan, {"type": "end_turn"})
+    if not state.has_context:
+        return [prompt.context_start(session.agent, plan.situation.now)]
+    return [entry("span.model_request_start")]
+
+
+RULES: list[Callable[[Plan], list[Entry]]] = [
+    take_interrupts,
+    close_calls_that_will_not_run,
+    start_ready_calls,
+    go_on_or_stop,
+]

@@ -1,0 +1,128 @@
+"""Claims the sessions that need a harness, runs a loop for each, and keeps their leases alive."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from wakeful.contracts.sandbox import SandboxService
+from wakeful.contracts.session import Lease, SessionService
+from wakeful.errors import LeaseLost
+from wakeful.settings import Settings
+from wakeful.tasks import cancel_all, in_background, repeat, until_available
+from wakeful_harness.loop import Folded, Loop, Peers
+from wakeful_harness.model import open_model
+from wakeful_harness.outcomes import RetryPolicy
+
+logger = logging.getLogger(__name__)
+
+_HEARTBEAT_SECONDS = 1
+_CLAIM_BATCH = 100
+_HAND_OVER_SECONDS = 5
+_MAX_CACHED_BYTES = 64 * 2**20
+_MAX_CACHED_SESSIONS = 500
+
+
+class Harness:
+    def __init__(self, harness_id: str, peers: Peers) -> None:
+        self._id = harness_id
+        self._peers = peers
+        self._loops: dict[Lease, tuple[Loop, asyncio.Task[None]]] = {}
+        self._newest: dict[str, Loop] = {}
+        # Spares a session that idles between custom tool calls from being folded anew each time.
+        self._cache: OrderedDict[str, Folded] = OrderedDict()
+        self._look_for_work = asyncio.Event()
+        self._next_heartbeat = 0.0
+
+    def wake(self, session_id: str | None) -> None:
+        """Has the session claimed, folded and continued, or, if we own it, reread. Safe at any time."""
+        if session_id in self._newest:
+            self._newest[session_id].notice()
+        self._look_for_work.set()
+
+    async def follow_hints(self) -> None:
+        async for session_id in self._peers.sessions.hints(self._id):
+            if session_id is None:  # Perhaps a new connection, and only a harness that has beaten may claim.
+                self._next_heartbeat = 0
+            self.wake(session_id)
+
+    async def keep_leases(self) -> None:
+        """Heartbeats and claims take turns, so that a heartbeat's list is never older than a claim."""
+        sessions = self._peers.sessions
+        while True:
+            self._look_for_work.clear()
+            if time.monotonic() >= self._next_heartbeat:
+                self._next_heartbeat = time.monotonic() + _HEARTBEAT_SECONDS
+                self._align_with(dict(await sessions.heartbeat(self._id)))
+            claimed = await sessions.claim(self._id, _CLAIM_BATCH)
+            for lease in claimed:
+                self._start(lease)
+            if len(claimed) < _CLAIM_BATCH:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._next_heartbeat - time.monotonic()):
+                        await self._look_for_work.wait()
+
+    async def hand_over(self) -> None:
+        """Commands go on in their sandboxes, for a successor to collect. Model requests are repeated."""
+        tasks = [task for _, task in self._loops.values()]
+        for loop, _ in self._loops.values():
+            loop.hand_over()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_HAND_OVER_SECONDS)
+        await cancel_all(tasks)
+
+    def _align_with(self, held: dict[Lease, int]) -> None:
+        for lease, (loop, task) in self._loops.items():
+            if lease in held:
+                loop.notice(held[lease])
+            else:
+                task.cancel()
+        for lease in held.keys() - self._loops.keys():  # The reply to its claim was lost.
+            self._start(lease)
+
+    def _start(self, lease: Lease) -> None:
+        folded = self._cache.pop(lease.session_id, None) or Folded()
+        loop = self._newest[lease.session_id] = Loop(lease, self._peers, folded)
+        task = asyncio.create_task(self._run(lease, loop, folded))
+        task.add_done_callback(lambda _: self._forget(lease))
+        self._loops[lease] = loop, task
+
+    def _forget(self, lease: Lease) -> None:
+        loop, _ = self._loops.pop(lease)
+        if self._newest.get(lease.session_id) is loop:
+            del self._newest[lease.session_id]
+
+    async def _run(self, lease: Lease, loop: Loop, folded: Folded) -> None:
+        try:
+            await loop.run()
+            self._remember(lease.session_id, folded)
+        except LeaseLost:
+            logger.debug("Session %s has another owner now.", lease.session_id)
+        except Exception as error:
+            logger.exception("Parking session %s", lease.session_id)
+            reason = f"its harness failed with {type(error).__name__} (the server's log has the details)"
+            with suppress(LeaseLost):
+                await until_available(lambda: self._peers.sessions.park(lease, reason))
+
+    def _remember(self, session_id: str, folded: Folded) -> None:
+        self._cache[session_id] = folded
+        size = sum(each.transcript.size for each in self._cache.values())
+        while size > _MAX_CACHED_BYTES or len(self._cache) > _MAX_CACHED_SESSIONS:
+            size -= self._cache.popitem(last=False)[1].transcript.size
+
+
+@asynccontextmanager
+async def open_harness(
+    harness_id: str, sessions: SessionService, sandbox: SandboxService, settings: Settings
+) -> AsyncIterator[Harness]:
+    async with open_model(settings) as model:
+        retries = RetryPolicy(settings.model_attempts, settings.model_retry_seconds)
+        harness = Harness(harness_id, Peers(sessions, sandbox, model, retries))
+        async with in_background(repeat(harness.follow_hints, pause=0.1)):
+            try:
+                async with in_background(repeat(harness.keep_leases, pause=0.1)):
+                    yield harness
+            finally:
+                await harness.hand_over()

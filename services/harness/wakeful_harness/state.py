@@ -1,0 +1,140 @@
+"""The fold: where a session stands after a run of entries.
+
+It holds only what decisions depend on, so that it stays small enough to copy for every plan.
+What the model is shown is folded apart from it, in `transcript.py`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry
+from wakeful.jsontext import Json
+
+#   asking --allow--> ready --call.started--> started --result--> (closed)      a built-in tool
+#   asking --allow--> with_client --result--> (closed)                          a custom tool
+#   asking --deny--> refused --result--> (closed)
+Phase = Literal["asking", "with_client", "ready", "started", "refused"]
+
+CONTINUED_STOP_REASONS = ("max_tokens", "pause_turn")
+
+
+class Call(Struct, frozen=True):
+    id: str
+    type: str  # of the event that made it
+    name: str
+    input: Json
+    phase: Phase
+    position: int | None = None  # of the commit that started it
+    refusal: str = ""
+
+    @property
+    def by_client(self) -> bool:
+        return self.type == "client.tool_use"
+
+
+@dataclass
+class State:
+    status: str = "idle"
+    has_context: bool = False
+    request_id: str | None = None
+    calls: dict[str, Call] = field(default_factory=dict)
+    owes_reply: bool = False
+    interrupted: bool = False
+    ending: Json | None = None  # Why the turn must stop, once its calls are closed.
+    retry_at: float = 0
+    # Streaks, each of which has a cap.
+    failures: int = 0
+    continuations: int = 0
+    repairs: tuple[str, ...] = ()
+    usage: Json = field(default_factory=lambda: dict.fromkeys(USAGE_COUNTS, 0))
+
+    def copy(self) -> "State":
+        return State(**{**self.__dict__, "calls": self.calls.copy()})
+
+    def agent_calls(self, *phases: Phase) -> list[Call]:
+        return [call for call in self.calls.values() if call.phase in phases and not call.by_client]
+
+    def fold(self, entry: Entry) -> None:
+        body = entry.body
+        match entry.type:
+            case "span.model_request_start":
+                self.request_id = entry.id
+            case "span.model_request_end":
+                self.request_id = None
+                self.usage = {name: count + body["model_usage"][name] for name, count in self.usage.items()}
+            case "model.reply":
+                self._fold_reply(body)
+            case "agent.tool_use" | "agent.custom_tool_use" | "client.tool_use":
+                self.calls[entry.id] = _new_call(entry)
+            case "agent.tool_result" | "user.custom_tool_result":
+                del self.calls[body.get("tool_use_id") or body["custom_tool_use_id"]]
+                self.owes_reply = True
+            case "client.tool_result":
+                del self.calls[body["tool_use_id"]]
+            case "call.started":
+                call = self.calls[body["tool_use_id"]]
+                self.calls[call.id] = replace(call, phase="started", position=entry.position)
+            case "user.tool_confirmation":
+                call = self.calls[body["tool_use_id"]]
+                self.calls[call.id] = _confirmed(call, body)
+            case "user.message":
+                self.owes_reply = True
+            case "user.interrupt":
+                self.interrupted = self.status != "idle"
+            case "context.start":
+                self.has_context = True
+            case "context.repair":
+                self.repairs += (body["drop"],)
+            case "model.failed" if body["retry_at"] is None:
+                self.ending = {"stop_reason": {"type": "retries_exhausted"}}
+            case "model.failed":
+                self.failures += 1
+                self.retry_at = body["retry_at"]
+            case kind if kind in STATUS_AFTER:
+                self.status = STATUS_AFTER[kind]
+                if self.status == "idle":
+                    self._fold_idle(body["stop_reason"]["type"])
+
+    def stamp_started(self, position: int) -> set[str]:
+        """Gives the calls that a plan started the position at which it was committed, and names them."""
+        started = [call for call in self.calls.values() if call.phase == "started" and call.position is None]
+        self.calls.update((call.id, replace(call, position=position)) for call in started)
+        return {call.id for call in started}
+
+    def _fold_reply(self, reply: Json) -> None:
+        self.owes_reply = reply["stop_reason"] in CONTINUED_STOP_REASONS
+        self.continuations = self.continuations + 1 if self.owes_reply else 0
+        self.failures, self.repairs = 0, ()
+        if reply["stop_reason"] == "refusal":
+            self.ending = {"stop_reason": {"type": "refusal"}, "stop_details": reply["stop_details"]}
+
+    def _fold_idle(self, reason: str) -> None:
+        if reason == "end_turn":
+            self.owes_reply = self.interrupted = False
+        self.ending = None
+        self.failures, self.continuations, self.repairs = 0, 0, ()
+
+
+def _new_call(entry: Entry) -> Call:
+    name, input = entry.body["name"], entry.body["input"]
+    match entry.type, entry.body.get("evaluated_permission"):
+        case "agent.tool_use", "allow":
+            return Call(entry.id, entry.type, name, input, "started", entry.position)
+        case "agent.custom_tool_use", "allow":
+            return Call(entry.id, entry.type, name, input, "with_client")
+        case _, "ask":
+            return Call(entry.id, entry.type, name, input, "asking")
+        case _, "deny":
+            return Call(entry.id, entry.type, name, input, "refused", refusal=f"There is no tool named {name!r}.")
+        case _:
+            return Call(entry.id, entry.type, name, input, "ready")
+
+
+def _confirmed(call: Call, confirmation: Json) -> Call:
+    if confirmation["result"] == "allow":
+        return replace(call, phase="ready" if call.type == "agent.tool_use" else "with_client")
+    refusal = f"The user denied this call, so it did not run. {confirmation.get('deny_message', '')}"
+    return replace(call, phase="refused", refusal=refusal.strip())

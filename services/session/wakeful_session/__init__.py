@@ -1,0 +1,1 @@
+"""The session service: the log, leases and the public API. It alone talks to Postgres."""

@@ -1,0 +1,197 @@
+"""An agent as clients write it, and its normal form: the document that is stored and returned."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from wakeful.jsontext import Json
+from wakeful.toolset import SANDBOX_TOOLS, enabled_tools
+from wakeful_session.api.fields import (
+    Body,
+    Description,
+    MetadataPatch,
+    Name,
+    NotBlank,
+    Version,
+    merge_metadata,
+    refuse,
+    unsupported,
+    unsupported_types,
+)
+
+_ALLOW = {"type": "always_allow"}
+_SERVICE_ACCOUNT = {"type": "service_account"}
+
+
+def _short_for(field: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {field: value} if isinstance(value, str) else value)
+
+
+class Effort(Body):
+    type: Literal["low", "medium", "high", "xhigh", "max"]
+
+
+class Model(Body):
+    id: Name
+    effort: Annotated[Effort | None, _short_for("type")] = None
+    inference_geo: Name | None = None
+    speed: Literal["standard", "fast"] | None = None
+
+    def normalised(self, previous: Json | None) -> Json:
+        model = self.model_dump() | {"speed": self.speed or "standard"}
+        if previous and previous["id"] == self.id and "effort" not in self.model_fields_set:
+            model["effort"] = previous["effort"]
+        return model
+
+
+class _Policy(Body):
+    type: Literal["always_allow", "always_ask"]
+
+
+Policy = Annotated[_Policy | None, unsupported_types({"auto": "the `auto` permission policy"})]
+
+
+class ToolDefaults(Body):
+    enabled: bool | None = None
+    permission_policy: Policy = None
+
+    def over(self, defaults: Json) -> Json:
+        return defaults | self.model_dump(include={"enabled", "permission_policy"}, exclude_none=True)
+
+
+class ToolConfig(ToolDefaults):
+    name: Literal["bash", "read", "write", "edit", "glob", "grep", "web_fetch", "web_search"]
+    type: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _web_tools_can_only_be_turned_off(cls, config: Any) -> Any:
+        name = config.get("name") if isinstance(config, dict) else None
+        if name in ("web_fetch", "web_search") and config.get("enabled") is not False:
+            refuse(f"the {name} tool")
+        return config
+
+    @model_validator(mode="after")
+    def _type_repeats_name(self) -> Self:
+        if self.type not in (None, self.name):
+            raise ValueError("`type` must be the same as `name`")
+        return self
+
+
+class Toolset(Body):
+    type: Literal["agent_toolset_20260401"]
+    default_config: ToolDefaults | None = None
+    configs: Annotated[list[ToolConfig], Field(max_length=len(SANDBOX_TOOLS) + 2)] | None = None
+
+    @model_validator(mode="after")
+    def _one_config_per_tool(self) -> Self:
+        _refuse_repeats([config.name for config in self.configs or ()], "is configured twice")
+        return self
+
+    def normalised(self) -> Json:
+        defaults = (self.default_config or ToolDefaults()).over({"enabled": True, "permission_policy": _ALLOW})
+        configs = [{"name": each.name, "type": each.name, **each.over(defaults)} for each in self.configs or ()]
+        return {"type": self.type, "default_config": defaults, "configs": configs}
+
+
+def _check_schema(schema: Json) -> Json:
+    """One schema that the model API refuses would fail every request of every session."""
+    if schema.get("type") != "object":
+        raise ValueError('its `type` must be "object"')
+    if combinator := next((word for word in ("oneOf", "anyOf", "allOf") if word in schema), None):
+        raise ValueError(f"the model API refuses `{combinator}` at the root of a schema")
+    properties, required = schema.get("properties"), schema.get("required")
+    if not isinstance(properties, dict | None):
+        raise ValueError("its `properties` must be an object")
+    if not isinstance(required, list | None) or not all(isinstance(name, str) for name in required or ()):
+        raise ValueError("its `required` must be a list of names")
+    return {key: value for key, value in schema.items() if value is not None}
+
+
+class CustomTool(Body):
+    type: Literal["custom"]
+    name: Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_-]{1,128}$")]
+    description: Annotated[str, StringConstraints(max_length=100_000), NotBlank]
+    input_schema: Annotated[Json, AfterValidator(_check_schema)]
+    permission_policy: Policy = None
+
+    def normalised(self) -> Json:
+        tool = self.model_dump()
+        return tool | {"permission_policy": tool["permission_policy"] or _ALLOW}
+
+
+def _refuse_repeats(names: list[str], complaint: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"`{name}` {complaint}")
+
+
+def _check_tools(tools: list[Toolset | CustomTool]) -> list[Toolset | CustomTool]:
+    _refuse_repeats([tool.type for tool in tools if isinstance(tool, Toolset)], "is listed twice")
+    offered = enabled_tools([tool.normalised() for tool in tools])
+    _refuse_repeats([tool["name"] for tool in offered], "is the name of two tools")
+    return tools
+
+
+Tool = Annotated[Toolset | CustomTool, Field(discriminator="type"), unsupported_types({"mcp_toolset": "MCP toolsets"})]
+ModelField = Annotated[Model, _short_for("id")]
+
+
+class _AgentFields(Body):
+    description: Description | None = None
+    system: Annotated[str, StringConstraints(max_length=100_000)] | None = None
+    tools: Annotated[list[Tool], Field(max_length=256), AfterValidator(_check_tools)] | None = None
+    metadata: MetadataPatch = None
+    mcp_servers: Annotated[list[Json] | None, unsupported("MCP servers")] = None
+    skills: Annotated[list[Json] | None, unsupported("skills")] = None
+    multiagent: Annotated[Json | None, unsupported("multiagent orchestration")] = None
+    execution_identity: Annotated[Json | None, unsupported("AWS execution roles", _SERVICE_ACCOUNT)] = None
+
+    def _applied_to(self, current: Json, name: str | None, model: Model | None) -> Json:
+        document = current | {"metadata": merge_metadata(current["metadata"], self.metadata)}
+        if name:
+            document["name"] = name
+        if model:
+            document["model"] = model.normalised(current["model"])
+        for text_field in {"description", "system"} & self.model_fields_set:
+            document[text_field] = getattr(self, text_field) or None
+        if "tools" in self.model_fields_set:
+            document["tools"] = [tool.normalised() for tool in self.tools or ()]
+        return document
+
+
+class AgentCreate(_AgentFields):
+    name: Name
+    model: ModelField
+
+    def document(self) -> Json:
+        blank: Json = {
+            "name": None,
+            "model": None,
+            "description": None,
+            "system": None,
+            "tools": [],
+            "metadata": {},
+            "mcp_servers": [],
+            "skills": [],
+            "multiagent": None,
+            "execution_identity": _SERVICE_ACCOUNT,
+        }
+        return self._applied_to(blank, self.name, self.model)
+
+
+class AgentUpdate(_AgentFields):
+    name: Name | None = None
+    model: ModelField | None = None
+    version: Version | None = None
+
+    @model_validator(mode="after")
+    def _keeps_name_and_model(self) -> Self:
+        for required in {"name", "model"} & self.model_fields_set:
+            if getattr(self, required) is None:
+                raise ValueError(f"{required}: cannot be cleared")
+        return self
+
+    def applied_to(self, current: Json) -> Json:
+        return self._applied_to(current, self.name, self.model)

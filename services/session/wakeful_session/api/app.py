@@ -1,0 +1,64 @@
+"""The public port."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from wakeful_session.api import agents, control, environments, errors, events, log_routes, sessions
+from wakeful_session.service import Sessions
+
+
+def create_app(service: Sessions) -> FastAPI:
+    # The interactive docs pages would load scripts from a CDN.
+    app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.sessions = service
+    errors.install(app)
+    for module in (events, sessions, log_routes, control, agents, environments):
+        app.include_router(module.router)
+
+    @app.get("/healthz", tags=["health"])
+    async def healthz() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["health"])
+    async def readyz() -> dict[str, str]:
+        await service.installation_id()
+        return {"status": "ok"}
+
+    return app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Whoever composes the services decides the order in which they stop."""
+        yield
+
+
+@asynccontextmanager
+async def serve_api(service: Sessions, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        create_app(service),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        access_log=False,
+        log_config=None,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Longer than clients keep a connection, so that it is they who close it.
+        timeout_graceful_shutdown=3,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        service.begin_shutdown()
+        server.should_exit = True
+        await serving

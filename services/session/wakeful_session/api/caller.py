@@ -1,0 +1,143 @@
+"""What every route shares: the key check, the body's limits, and transactions that honour `Idempotency-Key`."""
+
+import codecs
+import hashlib
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+
+from wakeful.errors import AuthenticationFailed, InvalidRequest, NotFound, PermissionDenied, TooLarge
+from wakeful.jsontext import dumps, loads_untrusted
+from wakeful_session import idempotency, keys
+from wakeful_session.database import Connection
+from wakeful_session.log import Event, Write
+from wakeful_session.service import Sessions
+
+BETA = "managed-agents-2026-04-01"
+MAX_BODY_BYTES = 32 * 2**20
+_MAX_KEY_LENGTH = 255
+
+
+def json_response(body: object) -> Response:
+    return Response(dumps(body), media_type="application/json")
+
+
+@dataclass
+class Transaction:
+    connection: Connection
+    workspace: int
+    appended: list[tuple[Write, list[Event]]] = field(default_factory=list)
+
+    async def append(self, write: Write) -> list[Event]:
+        logged = await write.run_locked(self.connection)
+        self.appended.append((write, logged))
+        return logged
+
+
+@dataclass
+class _Caller:
+    request: Request
+    sessions: Sessions
+    workspace: int
+
+    async def commit(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
+        """Runs `change`, which returns the response's body, unless this request has been made before."""
+        key = await self._idempotency_key()
+        async with self.sessions.database.transaction() as connection:
+            transaction = Transaction(connection, self.workspace)
+            response = await key.reserve(connection) if key else None
+            if response is None:
+                body = await change(transaction)
+                response = dumps(body)
+                if key:
+                    created = body.get("id") if isinstance(body, dict) else None
+                    await key.record(connection, response, self.request.path_params.get("session_id", created))
+        for write, logged in transaction.appended:
+            self.sessions.announcer.appended(write, logged)
+        return Response(response, media_type="application/json")
+
+    async def _idempotency_key(self) -> idempotency.Key | None:
+        value = self.request.headers.get("idempotency-key")
+        if value is None or self.request.method != "POST":
+            return None
+        if not 0 < len(value) <= _MAX_KEY_LENGTH:
+            raise InvalidRequest(f"Idempotency-Key: must have 1 to {_MAX_KEY_LENGTH} characters.")
+        digest = hashlib.sha256(self.request.scope["raw_path"] + b"\n" + await self.request.body())
+        return idempotency.Key(self.workspace, value, digest.digest())
+
+
+async def _caller(request: Request) -> _Caller:
+    return _Caller(request, request.app.state.sessions, request.state.workspace)
+
+
+Caller = Annotated[_Caller, Depends(_caller)]
+
+
+class _JsonRequest(Request):
+    async def read_within_limits(self) -> None:
+        too_large = TooLarge(f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB.")
+        if int(self.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            raise too_large
+        body = bytearray()
+        async for chunk in self.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+        self._body = bytes(body)
+        if not body:
+            return
+        if not self.headers.get("content-type", "").lower().startswith("application/json"):
+            raise InvalidRequest("content-type: must be application/json.")
+        try:
+            self._json = loads_untrusted(self._body.removeprefix(codecs.BOM_UTF8))
+        except ValueError as error:
+            raise InvalidRequest(f"The request body is not valid UTF-8 JSON: {error}.") from None
+
+
+class Route(APIRoute):
+    """One of our own routes. The key is checked before any of the body is read."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(original: Request) -> Response:
+            request = _JsonRequest(original.scope, original.receive)
+            request.state.workspace = await _authenticate(request)
+            self.check_headers(request)
+            if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
+                raise InvalidRequest("The URL contains a NUL character.")
+            if request.method == "POST":
+                await request.read_within_limits()
+            return await handle(request)
+
+        return guarded
+
+    def check_headers(self, request: Request) -> None:
+        pass
+
+
+class HostedRoute(Route):
+    """A route of the hosted API, which asks for the same headers, in the same order."""
+
+    def check_headers(self, request: Request) -> None:
+        betas = ",".join(request.headers.getlist("anthropic-beta")).replace(" ", "").split(",")
+        if BETA not in betas:
+            raise NotFound(f"anthropic-beta: this route needs the header `anthropic-beta: {BETA}`.")
+        if not request.headers.get("anthropic-version"):
+            raise InvalidRequest("anthropic-version: this header is required.")
+
+
+async def _authenticate(request: Request) -> int:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    key = request.headers.get("x-api-key") or (bearer.strip() if scheme.lower() == "bearer" else "")
+    if not key:
+        raise AuthenticationFailed("x-api-key: send the key in this header, or as `Authorization: Bearer`.")
+    workspace = await keys.workspace_of(request.app.state.sessions.database, key)
+    if workspace is None:
+        raise AuthenticationFailed("The API key is not valid.")
+    if request.headers.get("anthropic-workspace-id", workspace["id"]) != workspace["id"]:
+        raise PermissionDenied("anthropic-workspace-id: the key belongs to another workspace.")
+    return int(workspace["key"])

@@ -1,0 +1,128 @@
+"""The events that clients send, and their content blocks."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from wakeful import media
+from wakeful.errors import InvalidRequest
+from wakeful.events import Entry, entry
+from wakeful_session.api.fields import Body, Id, NotBlank, unsupported_types
+
+MAX_EVENTS_PER_REQUEST = 500
+
+_BY_TYPE = Field(discriminator="type")
+_NO_FILES = unsupported_types({"file": "file sources (the Files API)"})
+
+
+class Text(Body):
+    type: Literal["text"]
+    text: str
+
+
+class Base64Source(Body):
+    type: Literal["base64"]
+    media_type: str
+    data: str
+
+
+class UrlSource(Body):
+    type: Literal["url"]
+    url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
+
+
+class TextSource(Body):
+    type: Literal["text"]
+    media_type: Literal["text/plain"]
+    data: Annotated[str, NotBlank]
+
+
+class Image(Body):
+    type: Literal["image"]
+    source: Annotated[Base64Source | UrlSource, _BY_TYPE, _NO_FILES]
+
+
+class Document(Body):
+    type: Literal["document"]
+    source: Annotated[Base64Source | UrlSource | TextSource, _BY_TYPE, _NO_FILES]
+    title: str | None = None
+    context: str | None = None
+
+
+class Citations(Body):
+    enabled: bool
+
+
+class SearchResult(Body):
+    type: Literal["search_result"]
+    source: str
+    title: str
+    content: list[Text]
+    citations: Citations
+
+
+class Message(Body):
+    type: Literal["user.message"]
+    content: Annotated[list[Annotated[Text | Image | Document, _BY_TYPE]], Field(max_length=1000)]
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if all(isinstance(block, Text) and not block.text.strip() for block in self.content):
+            raise ValueError("`content` must not be empty or blank")
+        return self
+
+
+class Interrupt(Body):
+    type: Literal["user.interrupt"]
+    session_thread_id: Id | None = None
+
+
+class Confirmation(Body):
+    type: Literal["user.tool_confirmation"]
+    tool_use_id: Id
+    result: Literal["allow", "deny"]
+    deny_message: str | None = None
+
+    @model_validator(mode="after")
+    def _only_denials_explain(self) -> Self:
+        if self.deny_message is not None and self.result != "deny":
+            raise ValueError('`deny_message` is only allowed when `result` is "deny"')
+        return self
+
+
+class CustomToolResult(Body):
+    type: Literal["user.custom_tool_result"]
+    custom_tool_use_id: Id
+    content: (
+        Annotated[list[Annotated[Text | Image | Document | SearchResult, _BY_TYPE]], Field(max_length=1000)] | None
+    ) = None
+    is_error: bool | None = None
+
+
+_HOSTED_ONLY = unsupported_types(
+    {
+        "user.define_outcome": "outcomes (user.define_outcome)",
+        "user.tool_result": "self-hosted environments (user.tool_result)",
+        "system.message": "system.message",
+    }
+)
+
+ClientEvent = Annotated[Message | Interrupt | Confirmation | CustomToolResult, _BY_TYPE, _HOSTED_ONLY]
+InitialEvent = Annotated[Message, _HOSTED_ONLY]
+
+
+async def to_entries(sent: Sequence[Body], field_name: str) -> list[Entry]:
+    entries = []
+    for index, event in enumerate(sent):
+        # A custom event's fields are all extra, and are kept as they are.
+        body = event.model_dump(exclude_none=event.model_extra is None)
+        for place, block in enumerate(body.get("content", ()) if event.model_extra is None else ()):
+            if media.is_inline_media(block):
+                try:
+                    body["content"][place] = await asyncio.to_thread(media.fit_media, block)
+                except ValueError as error:
+                    raise InvalidRequest(f"{field_name}.{index}.content.{place}.source: {error}.") from None
+        entries.append(entry(body.pop("type"), **body))
+    return entries

@@ -1,0 +1,144 @@
+"""A session's events as the hosted API shows them: send, list and stream."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import fastapi
+from fastapi import APIRouter, Header, Response
+from msgspec import Raw
+from pydantic import Field
+from starlette.types import Receive, Scope, Send
+
+from wakeful.contracts.session import Preview
+from wakeful.errors import InvalidRequest
+from wakeful.ids import new_id
+from wakeful.jsontext import Json, dumps
+from wakeful.tasks import in_background
+from wakeful_session import log
+from wakeful_session.api import paging, sending
+from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
+from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, to_entries
+from wakeful_session.api.fields import Body
+from wakeful_session.api.resources import SESSIONS
+from wakeful_session.database import SQL
+from wakeful_session.feed import Feed, Follower
+
+router = APIRouter(prefix="/v1/sessions/{session_id}/events", tags=["events"], route_class=HostedRoute)
+
+KEEP_ALIVE_SECONDS = 5
+_LAST_EVENT = {"deleted": "session.deleted", "archived": "session.status_terminated"}
+
+
+class EventSend(Body):
+    events: Annotated[list[ClientEvent], Field(min_length=1, max_length=MAX_EVENTS_PER_REQUEST)]
+
+
+class EventQuery(paging.TimedQuery):
+    limit: int = Field(log.PAGE_EVENTS, ge=1, le=log.PAGE_EVENTS)
+    order: paging.Order = "asc"
+    types: list[str] = Field([], alias="types[]")
+
+
+class StreamQuery(paging.Query):
+    event_deltas: list[Literal["agent.message", "agent.thinking"]] = Field([], alias="event_deltas[]")
+
+
+@router.post("")
+async def send_events(caller: Caller, session_id: str, body: EventSend) -> Response:
+    sent = await to_entries(body.events, "events")
+
+    async def send(transaction: Transaction) -> Json:
+        session = await SESSIONS.lock_unarchived(transaction, session_id)
+        accepted = await sending.send(transaction, session, sent, "events")
+        return {"data": [Raw(event.hosted_json) for event in accepted]}
+
+    return await caller.commit(send)
+
+
+@router.get("")
+async def list_events(caller: Caller, session_id: str, query: Annotated[EventQuery, fastapi.Query()]) -> Response:
+    session = await SESSIONS.get(caller, session_id)
+    backwards = query.order == "desc"
+    start, stop = 0, session["length"]
+    if query.page:
+        made_for, last_seen = paging.read_cursor(query.page, tuple[paging.Order, paging.CursorNumber])
+        paging.check_order(made_for, query.order)
+        start, stop = (0, last_seen) if backwards else (last_seen + 1, stop)
+    selection = log.Selection(
+        session["key"], start, stop, query.types, public_only=True, backwards=backwards, times=query.times()
+    )
+    events, more = await log.read(caller.sessions.database, selection, query.limit)
+    next_page = paging.cursor(query.order, events[-1].position) if more else None
+    return json_response({"data": [Raw(event.hosted_json) for event in events], "next_page": next_page})
+
+
+@router.get("/stream")
+async def stream_events(
+    caller: Caller,
+    session_id: str,
+    query: Annotated[StreamQuery, fastapi.Query()],
+    last_event_id: Annotated[str | None, Header(description="Resume after this event.")] = None,
+) -> Response:
+    session = await SESSIONS.get(caller, session_id)
+    position = session["length"]
+    if last_event_id:
+        last_seen = await caller.sessions.database.fetchval(SQL["event_position"], session["key"], last_event_id)
+        if last_seen is None:
+            raise InvalidRequest(f"Last-Event-ID: this session's log has no event {last_event_id}.")
+        position = last_seen + 1
+    return _EventStream(caller.sessions.feed, session_id, position, query.event_deltas)
+
+
+class _EventStream(Response):
+    """Starlette's own streaming response costs a task group and a generator for every frame."""
+
+    def __init__(self, feed: Feed, session_id: str, position: int, deltas: Sequence[str]) -> None:
+        super().__init__()
+        self._following = feed.follow(session_id, position, wants_previews=bool(deltas))
+        self._deltas = deltas
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(body: bytes, more: bool = True) -> None:
+            await send({"type": "http.response.body", "body": body, "more_body": more})
+
+        async def stop_on_disconnect(follower: Follower) -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            follower.shut_down()
+
+        headers = [
+            (b"content-type", b"text/event-stream; charset=utf-8"),
+            (b"cache-control", b"no-cache"),
+            (b"x-accel-buffering", b"no"),
+        ]
+        clock = asyncio.get_running_loop().time
+        with self._following as follower:
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await write(b": connected\n\n")
+            async with in_background(stop_on_disconnect(follower)):
+                keep_alive_at = clock() + KEEP_ALIVE_SECONDS
+                while not follower.end:
+                    frames = b"".join(map(self._frames, await follower.next(keep_alive_at - clock())))
+                    if frames or clock() >= keep_alive_at - 0.01:
+                        await write(frames or b": keep-alive\n\n")
+                        keep_alive_at = clock() + KEEP_ALIVE_SECONDS
+            farewell = b""
+            if last_type := _LAST_EVENT.get(follower.end):
+                farewell = _frame(log.Event(new_id("sevt"), last_type, b"{}", None, datetime.now(UTC)).hosted_json)
+            await write(farewell, more=False)
+
+    def _frames(self, item: log.Event | Preview) -> bytes:
+        if isinstance(item, log.Event):
+            return b"id: %b\n%b" % (item.id.encode(), _frame(item.hosted_json)) if item.is_public else b""
+        return b"".join(
+            _frame(dumps(preview))
+            for preview in item.events
+            if (preview["event"]["type"] if "event" in preview else "agent.message") in self._deltas
+        )
+
+
+def _frame(data: bytes) -> bytes:
+    # The SDK drops a frame without a name, and older SDKs know only this one.
+    return b"event: message\ndata: %b\n\n" % data

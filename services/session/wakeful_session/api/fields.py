@@ -1,0 +1,61 @@
+"""Building blocks of request models."""
+
+from typing import Annotated, Any, NoReturn
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+from wakeful.errors import InvalidRequest, not_supported
+
+MAX_INTEGER = 2**31 - 1
+
+
+class Body(BaseModel):
+    """Strict, so that a misspelt field or a wrong type is refused rather than guessed at."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+def refuse(feature: str) -> NoReturn:
+    raise ValueError(not_supported(feature))
+
+
+def unsupported(feature: str, *allowed: object) -> BeforeValidator:
+    """For a field of the hosted API that we accept only when it asks for nothing."""
+    return BeforeValidator(lambda value: refuse(feature) if value and value not in allowed else value)
+
+
+def unsupported_types(features: dict[str, str]) -> BeforeValidator:
+    """For members of a tagged union that the hosted API has and we lack."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict) and (feature := features.get(str(value.get("type")))):
+            refuse(feature)
+        return value
+
+    return BeforeValidator(check)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+NotBlank = AfterValidator(_not_blank)
+Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
+Name = Annotated[str, StringConstraints(max_length=256), NotBlank]
+Description = Annotated[str, StringConstraints(max_length=2048)]
+Version = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+MetadataPatch = dict[str, str | None] | None
+
+
+def merge_metadata(current: dict[str, str], patch: MetadataPatch) -> dict[str, str]:
+    merged = {key: value for key, value in (current | (patch or {})).items() if value is not None}
+    if len(merged) > 16:
+        raise InvalidRequest("metadata: at most 16 keys are allowed.", "invalid_metadata")
+    for key, value in merged.items():
+        if not 0 < len(key) <= 64:
+            raise InvalidRequest("metadata: a key must have 1 to 64 characters.", "invalid_metadata")
+        if len(value) > 512:
+            raise InvalidRequest(f"metadata.{key}: at most 512 characters are allowed.", "invalid_metadata")
+    return merged

@@ -1,0 +1,90 @@
+"""Finding, locking and archiving a workspace's agents, environments and sessions."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from asyncpg import Record
+
+from wakeful.errors import InvalidRequest, NotFound
+from wakeful.jsontext import Json
+from wakeful_session.api.caller import Caller, Transaction
+from wakeful_session.log import timestamp
+
+
+@dataclass
+class Resource:
+    noun: str
+    source: str
+    """A query for all rows of the table that is named after the noun, with what rendering needs."""
+
+    async def get(self, caller: Caller, id: str) -> Record:
+        return self._found(await caller.sessions.database.fetchrow(self._by_id, caller.workspace, id), id)
+
+    async def reread(self, transaction: Transaction, id: str) -> Record:
+        return self._found(await transaction.connection.fetchrow(self._by_id, transaction.workspace, id), id)
+
+    async def lock(
+        self, transaction: Transaction, id: str, mode: Literal["SHARE", "NO KEY UPDATE"] = "NO KEY UPDATE"
+    ) -> Record:
+        # Locked apart from reading: after waiting for a lock, Postgres would not look at joined rows anew.
+        await transaction.connection.execute(
+            f"SELECT FROM {self.noun}s WHERE workspace = $1 AND id = $2 FOR {mode}", transaction.workspace, id
+        )
+        return await self.reread(transaction, id)
+
+    async def lock_unarchived(
+        self, transaction: Transaction, id: str, mode: Literal["SHARE", "NO KEY UPDATE"] = "NO KEY UPDATE"
+    ) -> Record:
+        row = await self.lock(transaction, id, mode)
+        if row["archived_at"]:
+            raise InvalidRequest(f"The {self.noun} {id} is archived.")
+        return row
+
+    async def archive(self, transaction: Transaction, id: str) -> Record:
+        await transaction.connection.execute(
+            f"UPDATE {self.noun}s SET archived_at = now() WHERE workspace = $1 AND id = $2 AND archived_at IS NULL",
+            transaction.workspace,
+            id,
+        )
+        return await self.reread(transaction, id)
+
+    @property
+    def _by_id(self) -> str:
+        return f"SELECT * FROM ({self.source}) AS found WHERE workspace = $1 AND id = $2"
+
+    def _found(self, row: Record | None, id: str) -> Record:
+        if row is None:
+            raise NotFound(f"The {self.noun} {id} does not exist.")
+        return row
+
+
+AGENTS = Resource(
+    "agent",
+    """
+    SELECT agents.*, saved_at AS updated_at, document
+    FROM agents JOIN agent_versions ON agent_id = id AND agent_versions.version = agents.version
+    """,
+)
+
+ENVIRONMENTS = Resource("environment", "SELECT * FROM environments")
+
+SESSIONS = Resource(
+    "session",
+    """
+    SELECT *, statement_timestamp() AS read_at,
+        (SELECT document FROM agent_versions
+            WHERE agent_id = sessions.agent_id AND version = agent_version) AS agent,
+        (SELECT count(*) FROM inbox WHERE session = key) AS queued_events,
+        CASE WHEN archived_at IS NULL THEN status ELSE 'terminated' END AS shown_status
+    FROM sessions
+    """,
+)
+
+
+def times(row: Record) -> Json:
+    archived_at = row["archived_at"]
+    return {
+        "created_at": timestamp(row["created_at"]),
+        "updated_at": timestamp(max(row["updated_at"], archived_at or row["updated_at"])),
+        "archived_at": archived_at and timestamp(archived_at),
+    }

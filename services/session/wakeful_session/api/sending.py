@@ -1,0 +1,61 @@
+"""Stores a client's events, by the rules of `admission`."""
+
+from asyncpg import Record
+
+from wakeful.errors import InvalidRequest
+from wakeful.events import Entry
+from wakeful.jsontext import dumps
+from wakeful_session import admission
+from wakeful_session.api.caller import Transaction
+from wakeful_session.database import SQL
+from wakeful_session.leases import primary_thread
+from wakeful_session.log import Event, Write
+
+MAX_QUEUED_EVENTS = 1000
+MAX_QUEUED_BYTES = 64 * 2**20
+
+
+async def send(transaction: Transaction, session: Record, sent: list[Entry], field_name: str) -> list[Event]:
+    """`session` must be locked. Returns the events that were accepted, in the order sent."""
+    call_ids = [event.body[admission.ANSWERS[event.type][0]] for event in sent if event.type in admission.ANSWERS]
+    calls = await transaction.connection.fetch(SQL["event_types"], session["key"], call_ids) if call_ids else []
+    standing = admission.Standing(
+        session["status"], primary_thread(session), session["open_calls"], {call["id"]: call["type"] for call in calls}
+    )
+    admitted = admission.admit(standing, sent, field_name)
+    if not admitted.accepted:
+        return []
+    queued = [Event(event.id, event.type, dumps(event.body)) for event in admitted.queued]
+    if queued:
+        await _enqueue(transaction, session, queued, field_name)
+    logged = await transaction.append(
+        Write(
+            session["id"],
+            admitted.logged,
+            concerns_harness=admitted.concerns_harness,
+            wake_in=0 if admitted.starts else None,
+            withdrawn_calls=admitted.withdrawn_calls,
+        )
+    )
+    stored = {event.id: event for event in queued + logged}
+    return [stored[event.id] for event in admitted.accepted]
+
+
+async def _enqueue(transaction: Transaction, session: Record, queued: list[Event], field_name: str) -> None:
+    connection = transaction.connection
+    await connection.execute(
+        SQL["enqueue"],
+        session["key"],
+        transaction.workspace,
+        [event.id for event in queued],
+        [event.type for event in queued],
+        [event.body for event in queued],
+    )
+    # An idle session is about to empty its inbox, and an interrupt must always get through.
+    if session["queued_events"] and session["status"] != "idle" and any(e.type == "user.message" for e in queued):
+        ((count, size),) = await connection.fetch(SQL["inbox_size"], session["key"])
+        if count > MAX_QUEUED_EVENTS or size > MAX_QUEUED_BYTES:
+            raise InvalidRequest(
+                f"{field_name}: at most {MAX_QUEUED_EVENTS} messages or {MAX_QUEUED_BYTES // 2**20} MiB "
+                "can wait for the agent. Send this one when it has read the others."
+            )

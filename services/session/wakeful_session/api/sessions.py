@@ -1,0 +1,195 @@
+"""Sessions."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import fastapi
+from asyncpg import Record
+from fastapi import APIRouter, Response
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from wakeful import events
+from wakeful.errors import InvalidRequest
+from wakeful.ids import new_id
+from wakeful.jsontext import Json, dumps, loads
+from wakeful_session.api import agents, paging, sending
+from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
+from wakeful_session.api.event_models import InitialEvent, to_entries
+from wakeful_session.api.fields import Body, Id, MetadataPatch, Version, merge_metadata, unsupported, unsupported_types
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, times
+from wakeful_session.log import Write
+from wakeful_session.projection import awaiting_client, calls_needing
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=HostedRoute)
+
+_DISABLED = {"type": "disabled"}
+
+
+class AgentReference(Body):
+    type: Literal["agent"]
+    id: Id
+    version: Version | None = None
+
+
+class _SessionFields(Body):
+    title: Annotated[str, StringConstraints(max_length=500)] | None = None
+    metadata: MetadataPatch = None
+    budget: Annotated[Json | None, unsupported("budgets")] = None
+    vault_ids: Annotated[list[str] | None, unsupported("vaults")] = None
+
+    def applied_to(self, current: Json) -> Json:
+        title = self.title if "title" in self.model_fields_set else current["title"]
+        return current | {"title": title or None, "metadata": merge_metadata(current["metadata"], self.metadata)}
+
+
+class SessionCreate(_SessionFields):
+    agent: Annotated[
+        AgentReference,
+        unsupported_types({"agent_with_overrides": "agent overrides"}),
+        BeforeValidator(lambda agent: {"type": "agent", "id": agent} if isinstance(agent, str) else agent),
+    ]
+    environment_id: Id
+    initial_events: Annotated[list[InitialEvent], Field(max_length=50)] | None = None
+    resources: Annotated[list[Json] | None, unsupported("session resources")] = None
+    async_tools: Annotated[Json | None, unsupported("async tools", _DISABLED)] = None
+
+
+class SessionUpdate(_SessionFields):
+    agent: Annotated[Json | None, unsupported("changing a session's tools")] = None
+
+
+class SessionQuery(paging.ResourceQuery):
+    order: paging.Order = "desc"
+    agent_id: str | None = None
+    agent_version: Version | None = None
+    statuses: list[Literal["idle", "running", "rescheduling", "terminated"]] = Field([], alias="statuses[]")
+    deployment_id: Annotated[str | None, unsupported("deployments")] = None
+    memory_store_id: Annotated[str | None, unsupported("memory stores")] = None
+
+
+def render(session: Record) -> Json:
+    agent = {"id": session["agent_id"], "type": "agent", "version": session["agent_version"]}
+    agent |= {field: value for field, value in loads(session["agent"]).items() if field != "metadata"}
+    active = session["active"]
+    if session["status"] == "running":
+        active += max(session["read_at"] - session["updated_at"], timedelta())
+    duration = (session["archived_at"] or session["read_at"]) - session["created_at"]
+    return {
+        "id": session["id"],
+        "type": "session",
+        "status": session["shown_status"],
+        **loads(session["document"]),
+        "agent": agent,
+        "environment_id": session["environment_id"],
+        **times(session),
+        "stats": {"active_seconds": active.total_seconds(), "duration_seconds": duration.total_seconds()},
+        "usage": events.session_usage(dict(session)) | {"active_seconds": active.total_seconds()},
+        "async_tools": _DISABLED,
+        "budget": None,
+        "outcome_evaluations": [],
+        "resources": [],
+        "vault_ids": [],
+        "wakeful": {
+            "log_length": session["length"],
+            "queued_events": session["queued_events"],
+            "awaiting": awaiting_client(session["open_calls"]),
+        },
+    }
+
+
+@router.post("")
+async def create_session(caller: Caller, body: SessionCreate) -> Response:
+    initial_events = await to_entries(body.initial_events or (), "initial_events")
+
+    async def create(transaction: Transaction) -> Json:
+        agent = await AGENTS.lock_unarchived(transaction, body.agent.id, "SHARE")
+        await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
+        session_id = new_id("sesn")
+        await transaction.connection.execute(
+            """
+            INSERT INTO sessions (id, workspace, agent_id, agent_version, environment_id, thread_id, document)
+            VALUES ($1, $2, $3, $4, $5, $6, $7)
+            """,
+            session_id,
+            transaction.workspace,
+            agent["id"],
+            agents.check_version(agent, body.agent.version),
+            body.environment_id,
+            new_id("sthr"),
+            dumps(body.applied_to({"title": None, "metadata": {}})),
+        )
+        if initial_events:
+            session = await SESSIONS.reread(transaction, session_id)
+            await sending.send(transaction, session, initial_events, "initial_events")
+        return render(await SESSIONS.reread(transaction, session_id))
+
+    return await caller.commit(create)
+
+
+@router.get("")
+async def list_sessions(caller: Caller, query: Annotated[SessionQuery, fastapi.Query()]) -> Response:
+    if query.agent_version and not query.agent_id:
+        raise InvalidRequest("agent_version: needs agent_id as well.")
+    conditions: dict[str, Any] = {
+        "agent_id = {}": query.agent_id,
+        "agent_version = {}": query.agent_version,
+        "shown_status = ANY ({}::text[])": query.statuses,
+    }
+    filters = [(sql, value) for sql, value in conditions.items() if value]
+    return json_response(await paging.resource_page(caller, SESSIONS.source, query, render, query.order, filters))
+
+
+@router.get("/{session_id}")
+async def retrieve_session(caller: Caller, session_id: str) -> Response:
+    return json_response(render(await SESSIONS.get(caller, session_id)))
+
+
+@router.post("/{session_id}")
+async def update_session(caller: Caller, session_id: str, body: SessionUpdate) -> Response:
+    async def update(transaction: Transaction) -> Json:
+        current = loads((await SESSIONS.lock_unarchived(transaction, session_id))["document"])
+        document = body.applied_to(current)
+        if changed := {field: value for field, value in document.items() if value != current[field]}:
+            await transaction.connection.execute(
+                "UPDATE sessions SET document = $2 WHERE id = $1", session_id, dumps(document)
+            )
+            updated = events.entry("session.updated", **changed)
+            await transaction.append(Write(session_id, [updated], concerns_harness=False))
+        return render(await SESSIONS.reread(transaction, session_id))
+
+    return await caller.commit(update)
+
+
+@router.post("/{session_id}/archive")
+async def archive_session(caller: Caller, session_id: str) -> Response:
+    async def archive(transaction: Transaction) -> Json:
+        await _lock_at_rest(transaction, session_id, "archived")
+        return render(await SESSIONS.archive(transaction, session_id))
+
+    response = await caller.commit(archive)
+    caller.sessions.announcer.ended(session_id)
+    return response
+
+
+@router.delete("/{session_id}")
+async def delete_session(caller: Caller, session_id: str) -> Response:
+    async def delete(transaction: Transaction) -> Json:
+        session = await _lock_at_rest(transaction, session_id, "deleted")
+        connection = transaction.connection
+        await connection.execute("DELETE FROM sessions WHERE key = $1", session["key"])
+        await connection.execute("DELETE FROM events WHERE session = $1", session["key"])
+        await connection.execute("DELETE FROM idempotent_requests WHERE session_id = $1", session_id)
+        return {"id": session_id, "type": "session_deleted"}
+
+    response = await caller.commit(delete)
+    caller.sessions.announcer.ended(session_id)
+    return response
+
+
+async def _lock_at_rest(transaction: Transaction, session_id: str, outcome: str) -> Record:
+    session = await SESSIONS.lock(transaction, session_id)
+    if session["status"] != "idle":
+        raise InvalidRequest(f"A {session['status']} session cannot be {outcome}. Interrupt it first.")
+    if calls_needing(session["open_calls"], "execution"):
+        raise InvalidRequest(f"The session cannot be {outcome} while an `execute` call is running in it.")
+    return session

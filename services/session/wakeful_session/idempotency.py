@@ -1,0 +1,44 @@
+"""`Idempotency-Key`: a request's effect and the record of its response commit together."""
+
+from dataclasses import dataclass
+
+from wakeful.errors import Conflict
+from wakeful_session.database import Connection, Database
+
+
+@dataclass
+class Key:
+    workspace: int
+    value: str
+    request_sha256: bytes
+
+    async def reserve(self, connection: Connection) -> bytes | None:
+        """The earlier response, if there was one. A twin that is still running makes this wait for it."""
+        # The empty update is what makes a conflict return the earlier row.
+        (earlier,) = await connection.fetch(
+            """
+            INSERT INTO idempotent_requests (workspace, key, request_sha256) VALUES ($1, $2, $3)
+            ON CONFLICT (workspace, key) DO UPDATE SET key = excluded.key
+            RETURNING request_sha256, response
+            """,
+            self.workspace,
+            self.value,
+            self.request_sha256,
+        )
+        if earlier["request_sha256"] != self.request_sha256:
+            raise Conflict("Idempotency-Key: this key was already used for a different request.")
+        response: bytes | None = earlier["response"]
+        return response
+
+    async def record(self, connection: Connection, response: bytes, session_id: str | None) -> None:
+        await connection.execute(
+            "UPDATE idempotent_requests SET response = $3, session_id = $4 WHERE workspace = $1 AND key = $2",
+            self.workspace,
+            self.value,
+            response,
+            session_id,
+        )
+
+
+async def forget_expired(database: Database) -> None:
+    await database.fetch("DELETE FROM idempotent_requests WHERE created_at < now() - interval '24 hours'")

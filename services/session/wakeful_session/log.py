@@ -1,0 +1,162 @@
+"""Writing and reading the append-only log. The statement that writes it is in `sql/log.sql`."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from asyncpg import Record
+
+from wakeful.events import PUBLIC_PREFIXES, Entry
+from wakeful.jsontext import dumps, loads
+from wakeful_session.database import SQL, Connection, Database
+from wakeful_session.projection import project
+
+PAGE_EVENTS = 1000
+_PAGE_BYTES = 8 * 2**20
+
+_TICK = timedelta(microseconds=1)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+@dataclass
+class Event:
+    """A stored entry. Its body stays encoded from the append to the client."""
+
+    id: str
+    type: str
+    body: bytes
+    position: int | None = None
+    processed_at: datetime | None = None
+
+    @property
+    def is_public(self) -> bool:
+        return self.type.startswith(PUBLIC_PREFIXES)
+
+    @functools.cached_property
+    def hosted_json(self) -> bytes:
+        if self.body == b"{}":
+            return self._head() + b"}"
+        return b"%b,%b" % (self._head(), self.body[1:])
+
+    def log_json(self) -> bytes:
+        return b'%b,"position":%b,"data":%b}' % (self._head(), dumps(self.position), self.body)
+
+    def entry(self) -> Entry:
+        return Entry(self.id, self.type, loads(self.body), self.position)
+
+    def _head(self) -> bytes:
+        processed_at = self.processed_at and timestamp(self.processed_at)
+        return dumps({"id": self.id, "type": self.type, "processed_at": processed_at})[:-1]
+
+
+@dataclass
+class Write:
+    """One run of the append statement."""
+
+    session_id: str
+    entries: list[Entry]
+    epoch: int | None = None
+    revision: int | None = None
+    concerns_harness: bool = True
+    release: bool = False
+    wake_in: float | None = None
+    withdrawn_calls: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._bodies = [dumps(entry.body) for entry in self.entries]
+        effect = project(self.entries)
+        self.arguments = (
+            self.session_id,
+            self.epoch,
+            self.revision,
+            [entry.id for entry in self.entries],
+            [entry.type for entry in self.entries],
+            self._bodies,
+            self.concerns_harness,
+            effect.status,
+            effect.stop_reason,
+            effect.opened,
+            effect.closed + self.withdrawn_calls,
+            effect.tokens,
+            effect.progress,
+            self.release,
+            self.wake_in,
+            effect.taken,
+        )
+
+    def events(self, appended: Record) -> list[Event]:
+        """The entries as the statement, which returned `appended`, has stored them."""
+        length, last_at = appended["length"], appended["updated_at"]
+        behind_last = range(len(self.entries) - 1, -1, -1)
+        return [
+            Event(entry.id, entry.type, body, length - 1 - behind, last_at - behind * _TICK)
+            for entry, body, behind in zip(self.entries, self._bodies, behind_last, strict=True)
+        ]
+
+    async def run_locked(self, connection: Connection) -> list[Event]:
+        """For the service's own appends, in a transaction that holds the session's row."""
+        (appended,) = await connection.fetch(SQL["append"], *self.arguments)
+        return self.events(appended)
+
+
+@dataclass
+class Selection:
+    """Which events of one session to read: positions from `start` up to `stop`, then the filters."""
+
+    session: int
+    start: int
+    stop: int
+    types: Sequence[str] = ()
+    public_only: bool = False
+    backwards: bool = False
+    times: Sequence[tuple[str, datetime]] = ()  # SQL operator, and what to compare with
+
+    def query(self, columns: str, tail: str) -> tuple[str, list[object]]:
+        arguments: list[object] = [self.session, self.start, self.stop]
+        conditions = ["session = $1", "position >= $2", "position < $3"]
+        if self.types:
+            arguments.append(self.types)
+            conditions.append(f"type = ANY (${len(arguments)}::text[])")
+        if self.public_only:
+            conditions.append("(" + " OR ".join(f"type ^@ '{prefix}'" for prefix in PUBLIC_PREFIXES) + ")")
+        for operator, moment in self.times:
+            arguments.append(moment)
+            conditions.append(f"processed_at {operator} ${len(arguments)}")
+        where = " AND ".join(conditions)
+        return f"SELECT {columns} FROM events WHERE {where} ORDER BY {self.order} {tail}", arguments
+
+    @property
+    def order(self) -> str:
+        return "position DESC" if self.backwards else "position"
+
+
+async def read(database: Database, selection: Selection, limit: int = PAGE_EVENTS) -> tuple[list[Event], bool]:
+    """One page, cut short where its bodies grow large, and whether more events match."""
+    matching, arguments = selection.query("id, type, body, position, processed_at", f"LIMIT {limit + 1:d}")
+    rows = await database.fetch(
+        f"""
+        SELECT id, type, CASE WHEN bytes_before < {_PAGE_BYTES} THEN body END, position, processed_at
+        FROM (
+            SELECT *, sum(octet_length(body)) OVER (ORDER BY {selection.order}) - octet_length(body)
+                AS bytes_before
+            FROM ({matching}) AS matching
+        ) AS measured ORDER BY {selection.order}
+        """,
+        *arguments,
+    )
+    events = [Event(*row) for row in rows[:limit] if row[2] is not None]
+    return events, len(rows) > len(events)
+
+
+async def nth_position(database: Database, selection: Selection, n: int) -> int | None:
+    """The position of the nth matching event, counting from 1, if there are so many."""
+    if not selection.types:  # The log has no gaps.
+        position = selection.stop - n if selection.backwards else selection.start + n - 1
+        return position if selection.start <= position < selection.stop else None
+    query, arguments = selection.query("position", f"OFFSET {n - 1:d} LIMIT 1")
+    found: int | None = await database.fetchval(query, *arguments)
+    return found

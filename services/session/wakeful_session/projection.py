@@ -1,0 +1,76 @@
+"""What a run of entries does to its session's row. Pure: `log.append` commits the result with them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry
+
+# An open call waits for a client's confirmation, a client's result, or the result of a client's `execute`.
+Need = Literal["confirmation", "result", "execution"]
+
+INBOX_TYPES = ("user.message", "user.interrupt")
+
+# Merely starting a model request is not progress: the reply may be what kills the harness.
+_PROGRESS_TYPES = ("model.reply", "agent.tool_result", "client.tool_result", "session.status_idle")
+
+
+def open_call(need: Need, call_id: str) -> str:
+    return f"{need}:{call_id}"
+
+
+def calls_needing(open_calls: list[str], *needs: Need) -> list[str]:
+    parts = (item.split(":") for item in open_calls)
+    return list(dict.fromkeys(call_id for need, call_id in parts if need in needs))
+
+
+def awaiting_client(open_calls: list[str]) -> list[str]:
+    return calls_needing(open_calls, "confirmation", "result")
+
+
+def answers_for(call_id: str) -> list[str]:
+    return [open_call("confirmation", call_id), open_call("result", call_id)]
+
+
+@dataclass
+class Projection:
+    status: str | None = None
+    stop_reason: str | None = None
+    opened: list[str] = field(default_factory=list)
+    closed: list[str] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=lambda: [0] * len(USAGE_COUNTS))
+    taken: list[str] = field(default_factory=list)
+    progress: bool = False
+
+
+def project(entries: list[Entry]) -> Projection:
+    result = Projection()
+    for entry in entries:
+        body = entry.body
+        result.progress |= entry.type in _PROGRESS_TYPES
+        match entry.type:
+            case "span.model_request_end":
+                for index, name in enumerate(USAGE_COUNTS):
+                    result.tokens[index] += body["model_usage"][name]
+            case "agent.tool_use" | "agent.custom_tool_use":
+                if body["evaluated_permission"] == "ask":
+                    result.opened.append(open_call("confirmation", entry.id))
+                if entry.type == "agent.custom_tool_use" and body["evaluated_permission"] != "deny":
+                    result.opened.append(open_call("result", entry.id))
+            case "agent.tool_result" if body["is_error"]:
+                result.closed += answers_for(body["tool_use_id"])
+            case "user.custom_tool_result":
+                result.closed += answers_for(body["custom_tool_use_id"])
+            case "user.tool_confirmation" if body["result"] == "deny":
+                result.closed += answers_for(body["tool_use_id"])
+            case "user.tool_confirmation":
+                result.closed.append(open_call("confirmation", body["tool_use_id"]))
+            case "client.tool_use":
+                result.opened.append(open_call("execution", entry.id))
+            case "client.tool_result":
+                result.closed.append(open_call("execution", body["tool_use_id"]))
+            case kind if kind in STATUS_AFTER:
+                result.status = STATUS_AFTER[kind]
+                result.stop_reason = body.get("stop_reason", {}).get("type")
+            case kind if kind in INBOX_TYPES:
+                result.taken.append(entry.id)
+    return result

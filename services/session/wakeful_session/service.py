@@ -1,0 +1,120 @@
+"""The session service's side of its contract, and its lifetime."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from wakeful.contracts.session import Append, Hand, Lease, Preview, SessionView
+from wakeful.errors import LeaseLost, Unavailable
+from wakeful.events import USAGE_COUNTS, Entry
+from wakeful.ids import new_id
+from wakeful.jsontext import loads
+from wakeful.tasks import in_background, repeat
+from wakeful_session import idempotency, log
+from wakeful_session.announcer import Announcer
+from wakeful_session.appender import Appender
+from wakeful_session.database import SQL, Database, open_database
+from wakeful_session.feed import Feed
+from wakeful_session.leases import Leases, primary_thread
+
+
+class Sessions:
+    """Implements `wakeful.contracts.session.SessionService`."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.feed = Feed(database)
+        self.announcer = Announcer(database, self.feed)
+        self.appender = Appender(database, self.announcer)
+        self.leases = Leases(database, self.announcer)
+        self._stopping = False
+
+    def begin_shutdown(self) -> None:
+        """Ends the streams. Connections that drop from now on do so by our doing, and keep their leases."""
+        self._stopping = True
+        self.feed.close()
+
+    async def hints(self, harness_id: str) -> AsyncIterator[str | None]:
+        try:
+            async for hint in self.announcer.hints():
+                yield hint
+        finally:
+            if not self._stopping:
+                with suppress(Unavailable):  # Then its silence will free them.
+                    await asyncio.shield(self.leases.drop(harness_id))
+
+    async def heartbeat(self, harness_id: str) -> list[tuple[Lease, int]]:
+        return await self.leases.heartbeat(harness_id)
+
+    async def claim(self, harness_id: str, limit: int) -> list[Lease]:
+        return await self.leases.claim(harness_id, limit)
+
+    async def park(self, lease: Lease, reason: str) -> None:
+        await self.leases.park(lease, reason)
+
+    async def get_session(self, lease: Lease) -> SessionView:
+        session = await self.database.fetchrow(SQL["leased_session"], lease.session_id, lease.epoch)
+        if session is None:
+            raise LeaseLost(f"Session {lease.session_id} has another owner.")
+        return SessionView(
+            agent=loads(session["agent"]),
+            thread=primary_thread(session),
+            usage={name: session[name] for name in USAGE_COUNTS},
+            length=session["length"],
+            revision=session["revision"],
+            inbox=[log.Event(*queued).entry() for queued in session["inbox"]],
+        )
+
+    async def get_events(self, session_id: str, start: int, stop: int) -> list[Entry]:
+        key = await self.database.fetchval("SELECT key FROM sessions WHERE id = $1", session_id)
+        if key is None:
+            raise LeaseLost(f"Session {session_id} was deleted.")
+        events, _ = await log.read(self.database, log.Selection(key, start, stop))
+        return [event.entry() for event in events]
+
+    async def append(self, append: Append) -> int:
+        write = log.Write(
+            append.lease.session_id,
+            append.entries,
+            epoch=append.lease.epoch,
+            revision=append.revision,
+            release=append.release,
+            wake_in=append.wake_in,
+        )
+        return await self.appender.append(write)
+
+    async def preview(self, preview: Preview) -> None:
+        self.feed.preview(preview)
+
+    async def get_hand(self, session_id: str) -> Hand:
+        async with self.database.connection() as connection:
+            await connection.execute(SQL["add_hand"], session_id, new_id("hand"))
+            hand = await connection.fetchrow(SQL["hand"], session_id)
+        if hand is None:
+            raise LeaseLost(f"Session {session_id} has ended.")
+        return Hand(**hand)
+
+    async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
+        await self.database.fetch(SQL["record_incarnation"], hand.id, hand.incarnation, boot_id)
+        return await self.get_hand(hand.session_id)
+
+    async def wanted_hands(self, hand_ids: list[str]) -> list[str]:
+        return [row["id"] for row in await self.database.fetch(SQL["wanted_hands"], hand_ids)]
+
+    async def installation_id(self) -> str:
+        return str(await self.database.fetchval("SELECT id FROM installation"))
+
+
+@asynccontextmanager
+async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
+    async with open_database(database_url) as database:
+        sessions = Sessions(database)
+        async with in_background(
+            repeat(sessions.appender.run, pause=0),
+            repeat(sessions.announcer.notify_replicas, pause=0),
+            repeat(sessions.announcer.listen_to_replicas, pause=0.2),
+            repeat(sessions.feed.poll, pause=1),
+            repeat(sessions.leases.drop_silent, pause=1),
+            repeat(lambda: idempotency.forget_expired(database), pause=600),
+        ):
+            yield sessions

@@ -1,0 +1,158 @@
+-- JSON is kept as bytea: jsonb refuses NUL and reorders keys, which would break the prompt cache.
+
+CREATE TABLE installation (id text PRIMARY KEY);
+INSERT INTO installation VALUES (substr(gen_random_uuid()::text, 1, 13));
+
+CREATE TABLE workspaces (
+    key integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text NOT NULL UNIQUE,
+    name text NOT NULL UNIQUE
+);
+
+CREATE TABLE api_keys (
+    workspace integer NOT NULL REFERENCES workspaces,
+    name text NOT NULL,
+    sha256 bytea NOT NULL UNIQUE,
+    PRIMARY KEY (workspace, name)
+);
+
+CREATE TABLE agents (
+    id text COLLATE "C" PRIMARY KEY,
+    workspace integer NOT NULL REFERENCES workspaces,
+    version integer NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    archived_at timestamptz
+);
+CREATE INDEX ON agents (workspace, created_at, id);
+
+CREATE TABLE agent_versions (
+    agent_id text COLLATE "C" NOT NULL REFERENCES agents,
+    version integer NOT NULL,
+    workspace integer NOT NULL REFERENCES workspaces,
+    saved_at timestamptz NOT NULL DEFAULT now(),
+    document bytea NOT NULL,
+    PRIMARY KEY (agent_id, version)
+);
+
+CREATE TABLE environments (
+    id text COLLATE "C" PRIMARY KEY,
+    workspace integer NOT NULL REFERENCES workspaces,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    archived_at timestamptz,
+    document bytea NOT NULL
+);
+CREATE INDEX ON environments (workspace, created_at, id);
+
+CREATE TABLE harnesses (
+    id text PRIMARY KEY,
+    beat_at timestamptz NOT NULL
+);
+
+-- One sequence for all sessions, so that a fence still rises when a hand changes its holder.
+CREATE SEQUENCE epochs;
+
+CREATE TABLE sessions (
+    key bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text COLLATE "C" NOT NULL UNIQUE,
+    workspace integer NOT NULL REFERENCES workspaces,
+    agent_id text COLLATE "C" NOT NULL,
+    agent_version integer NOT NULL,
+    environment_id text COLLATE "C" NOT NULL REFERENCES environments,
+    thread_id text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    archived_at timestamptz,
+    document bytea NOT NULL,
+
+    -- Projections of the log, which commit with their events.
+    length bigint NOT NULL DEFAULT 0,
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    status text NOT NULL DEFAULT 'idle',
+    stop_reason text,
+    open_calls text[] NOT NULL DEFAULT '{}',
+    input_tokens bigint NOT NULL DEFAULT 0,
+    output_tokens bigint NOT NULL DEFAULT 0,
+    cache_read_input_tokens bigint NOT NULL DEFAULT 0,
+    cache_creation_input_tokens bigint NOT NULL DEFAULT 0,
+    active interval NOT NULL DEFAULT '0',
+
+    -- The lease. A session needs a harness from wake_at on.
+    owner text,
+    epoch bigint NOT NULL DEFAULT 0,
+    revision bigint NOT NULL DEFAULT 0,
+    wake_at timestamptz,
+    crashes integer NOT NULL DEFAULT 0,
+
+    FOREIGN KEY (agent_id, agent_version) REFERENCES agent_versions
+) WITH (fillfactor = 70); -- Room to rewrite a row in place, which a step does twice.
+CREATE INDEX ON sessions (workspace, created_at, id);
+CREATE INDEX ON sessions (agent_id, created_at, id);
+CREATE INDEX ON sessions (environment_id);
+CREATE INDEX ON sessions (wake_at) WHERE owner IS NULL AND wake_at IS NOT NULL;
+CREATE INDEX ON sessions (owner) WHERE owner IS NOT NULL;
+
+-- No foreign keys: checking them costs as much as the insert, and the only statement that inserts
+-- takes both keys from the session row that it has just locked.
+CREATE TABLE events (
+    session bigint NOT NULL,
+    position bigint NOT NULL,
+    processed_at timestamptz NOT NULL,
+    workspace integer NOT NULL,
+    format smallint NOT NULL DEFAULT 1,
+    id text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    thread_id text, -- NULL for the session's primary thread
+    body bytea NOT NULL,
+    PRIMARY KEY (session, position)
+);
+CREATE INDEX ON events USING hash (id);
+CREATE INDEX ON events (session, type);
+
+CREATE FUNCTION refuse_rewrite() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'the log is append-only: only deleting its session removes an event';
+END $$;
+
+CREATE FUNCTION refuse_partial_delete() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM sessions WHERE key IN (SELECT DISTINCT session FROM deleted)) THEN
+        RAISE EXCEPTION 'the log is append-only: only deleting its session removes an event';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER no_rewrite BEFORE UPDATE OR TRUNCATE ON events EXECUTE FUNCTION refuse_rewrite();
+CREATE TRIGGER no_partial_delete AFTER DELETE ON events REFERENCING OLD TABLE AS deleted
+    EXECUTE FUNCTION refuse_partial_delete();
+
+CREATE TABLE inbox (
+    session bigint NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    workspace integer NOT NULL,
+    format smallint NOT NULL DEFAULT 1,
+    id text NOT NULL,
+    type text NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (session, number)
+);
+
+CREATE TABLE hands (
+    id text PRIMARY KEY,
+    workspace integer NOT NULL,
+    holder bigint NOT NULL UNIQUE REFERENCES sessions ON DELETE CASCADE,
+    incarnation integer NOT NULL DEFAULT 0,
+    boot_id text,
+    since bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE idempotent_requests (
+    workspace integer NOT NULL REFERENCES workspaces,
+    key text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    request_sha256 bytea NOT NULL,
+    response bytea,
+    session_id text, -- A response can quote its session, so it is deleted with it.
+    PRIMARY KEY (workspace, key)
+);
+CREATE INDEX ON idempotent_requests (created_at);
+CREATE INDEX ON idempotent_requests (session_id);

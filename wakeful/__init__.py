@@ -1,0 +1,31 @@
+"""Wakeful's SDK, and the contracts between its services."""
+
+from wakeful.errors import (
+    AuthenticationFailed,
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    PermissionDenied,
+    TooLarge,
+    Unavailable,
+    WakefulError,
+)
+from wakeful.sdk.clients import AsyncWakeful, Wakeful
+from wakeful.sdk.results import Event, Session, ToolResult, WakeResult
+
+__all__ = [
+    "AsyncWakeful",
+    "AuthenticationFailed",
+    "Conflict",
+    "Event",
+    "InvalidRequest",
+    "NotFound",
+    "PermissionDenied",
+    "Session",
+    "TooLarge",
+    "ToolResult",
+    "Unavailable",
+    "WakeResult",
+    "Wakeful",
+    "WakefulError",
+]

@@ -1,0 +1,36 @@
+from typing import Protocol
+
+from msgspec import Struct
+
+from wakeful.contracts.session import Lease
+from wakeful.jsontext import Json
+
+
+class ToolCall(Struct, array_like=True):
+    lease: Lease  # Its epoch is the fence: a hand refuses calls from an earlier owner.
+    id: str
+    name: str
+    input: Json
+    lane: str  # Each lane has a shell, and runs its calls in order of arrival.
+    position: int  # of the commit that let the call start
+    settled: int  # Every call before this position has its result in the log.
+    first_attempt: bool  # Only if the caller knows that nobody has sent this call before.
+
+
+class ToolOutput(Struct, array_like=True):
+    content: list[Json]
+    is_error: bool
+
+
+class SandboxService(Protocol):
+    async def provision(self, session_id: str) -> ToolOutput:
+        """Starts the session's sandbox, unless it is running."""
+
+    async def execute(self, call: ToolCall) -> ToolOutput:
+        """Runs the call, or attaches to its first run. Raises `LeaseLost`."""
+
+    async def cancel(self, call: ToolCall) -> ToolOutput:
+        """Stops the call, or keeps it from ever starting, and returns what came of it."""
+
+    async def release(self, hand_id: str) -> None:
+        """Destroys a hand's box and its files."""

@@ -1,0 +1,88 @@
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from msgspec import Struct
+
+from wakeful.events import Entry, Thread
+from wakeful.jsontext import Json
+
+LEASE_SECONDS = 10
+
+
+class Lease(Struct, frozen=True, array_like=True):
+    session_id: str
+    epoch: int
+
+
+class SessionView(Struct):
+    """A session as its owner needs it, all from one moment."""
+
+    agent: Json
+    thread: Thread
+    usage: Json
+    length: int  # of the log
+    revision: int  # rises with every change that the harness must have seen before it appends
+    inbox: list[Entry]
+
+
+class Append(Struct, array_like=True):
+    lease: Lease
+    revision: int
+    entries: list[Entry]
+    release: bool = False
+    wake_in: float | None = None  # On release: seconds until a harness is needed again, if one is.
+
+
+class Preview(Struct, array_like=True):
+    """Stream-only events of a model request in flight. `number` lets readers notice a lost one."""
+
+    session_id: str
+    request_id: str
+    number: int
+    events: list[Json]
+
+
+class Hand(Struct):
+    id: str
+    session_id: str
+    fence: int
+    incarnation: int  # 0 until the hand has first been reached
+    boot_id: str | None
+    since: int  # Calls logged before this position may have reached an earlier incarnation.
+
+
+class SessionService(Protocol):
+    def hints(self, harness_id: str) -> AsyncIterator[str | None]:
+        """Ids of sessions that have news, or None for "look for work". Closing this frees the leases."""
+
+    async def heartbeat(self, harness_id: str) -> list[tuple[Lease, int]]:
+        """Keeps all of the harness's leases, and returns them, each with its session's revision."""
+
+    async def claim(self, harness_id: str, limit: int) -> list[Lease]:
+        """Leases sessions that need a harness and have none, the longest waiting first."""
+
+    async def get_session(self, lease: Lease) -> SessionView:
+        """Raises `LeaseLost`."""
+
+    async def get_events(self, session_id: str, start: int, stop: int) -> list[Entry]:
+        """The first page of this slice of the log."""
+
+    async def append(self, append: Append) -> int:
+        """Commits the entries and returns the position after them. Raises `LeaseLost` or `Outdated`."""
+
+    async def park(self, lease: Lease, reason: str) -> None:
+        """Gives up on a session: it idles with a visible error."""
+
+    async def preview(self, preview: Preview) -> None: ...
+
+    async def get_hand(self, session_id: str) -> Hand:
+        """The session's hand, recorded now if it has none."""
+
+    async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
+        """Compare-and-set. Returns the hand as it now stands, whoever won."""
+
+    async def wanted_hands(self, hand_ids: list[str]) -> list[str]:
+        """Those whose session is neither archived nor deleted."""
+
+    async def installation_id(self) -> str:
+        """Names the database, so that a sweep never takes another installation's boxes."""

@@ -1,0 +1,1 @@
+"""The client for what Wakeful offers beyond the hosted API."""

@@ -1,0 +1,170 @@
+"""The blocking and the async client: two thin drivers of the same operations."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from wakeful.errors import SetupError
+from wakeful.jsontext import Json
+from wakeful.sdk import operations
+from wakeful.sdk.operations import Call, Listing, Outcome, Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _client_options(url: str | None, api_key: str | None) -> Json:
+    if not (url and api_key):
+        from wakeful.settings import load_settings  # Slow to import, and often not needed.
+
+        settings = load_settings()
+        url, api_key = url or settings.url, api_key or settings.secret("api_key")
+    if not api_key:
+        raise SetupError("No API key: pass api_key, set WAKEFUL_API_KEY, or start `wakeful serve` here.")
+    return {
+        "base_url": url,
+        "headers": {
+            "x-api-key": api_key,
+            "anthropic-version": "2023-06-01",
+            "anthropic-beta": "managed-agents-2026-04-01",
+            "content-type": "application/json",
+        },
+        # `execute` answers when its command ends, which can take five minutes.
+        "timeout": httpx.Timeout(360, connect=5),
+        # A proxy named in the environment cannot reach our loopback, and must not see the key.
+        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "::1", "localhost"),
+    }
+
+
+def _build(http: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.Request:
+    timeout = request.params["wait"] + 10 if "wait" in request.params else http.timeout
+    return http.build_request(
+        request.method,
+        request.path,
+        params=request.params or None,
+        content=request.content,
+        headers=request.headers,
+        timeout=timeout,
+    )
+
+
+def _blocking(operation: Callable[P, Call[T]]) -> Callable[Concatenate["Wakeful", P], T]:
+    def method(self: "Wakeful", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(*args, **kwargs)
+        try:
+            request = next(steps)
+            while True:
+                request = steps.send(self._send(request))
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+    return _named_after(operation, method)
+
+
+def _awaitable(operation: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncWakeful", P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncWakeful", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(*args, **kwargs)
+        try:
+            request = next(steps)
+            while True:
+                request = steps.send(await self._send(request))
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+    return _named_after(operation, method)
+
+
+def _iterable(operation: Callable[P, Listing[T]]) -> Callable[Concatenate["Wakeful", P], Iterator[T]]:
+    def method(self: "Wakeful", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        steps = operation(*args, **kwargs)
+        for step in steps:
+            while isinstance(step, Request):
+                step = steps.send(self._send(step))
+            yield from step
+
+    return _named_after(operation, method)
+
+
+def _async_iterable(operation: Callable[P, Listing[T]]) -> Callable[Concatenate["AsyncWakeful", P], AsyncIterator[T]]:
+    async def method(self: "AsyncWakeful", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        steps = operation(*args, **kwargs)
+        for step in steps:
+            while isinstance(step, Request):
+                step = steps.send(await self._send(step))
+            for item in step:
+                yield item
+
+    return _named_after(operation, method)
+
+
+def _named_after(operation: Callable[..., object], method: T) -> T:
+    for attribute in ("__name__", "__qualname__", "__doc__"):
+        setattr(method, attribute, getattr(operation, attribute))
+    return method
+
+
+class Wakeful:
+    """`url` and `api_key` default to `WAKEFUL_URL` and `WAKEFUL_API_KEY`, then to the server on this machine."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
+        self._http = httpx.Client(**_client_options(url, api_key))
+
+    get_session = _blocking(operations.get_session)
+    get_events = _iterable(operations.get_events)
+    emit_event = _blocking(operations.emit_event)
+    wake = _blocking(operations.wake)
+    provision = _blocking(operations.provision)
+    execute = _blocking(operations.execute)
+    request = _blocking(operations.request)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, request: Request) -> Outcome:
+        time.sleep(request.pause)
+        try:
+            return self._http.send(_build(self._http, request))
+        except httpx.TransportError as error:
+            return error
+
+
+class AsyncWakeful:
+    """`Wakeful` for asyncio."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
+        self._http = httpx.AsyncClient(**_client_options(url, api_key))
+
+    get_session = _awaitable(operations.get_session)
+    get_events = _async_iterable(operations.get_events)
+    emit_event = _awaitable(operations.emit_event)
+    wake = _awaitable(operations.wake)
+    provision = _awaitable(operations.provision)
+    execute = _awaitable(operations.execute)
+    request = _awaitable(operations.request)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _send(self, request: Request) -> Outcome:
+        await asyncio.sleep(request.pause)
+        try:
+            return await self._http.send(_build(self._http, request))
+        except httpx.TransportError as error:
+            return error

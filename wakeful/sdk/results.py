@@ -1,0 +1,64 @@
+"""What the SDK's calls return."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from wakeful.jsontext import Json
+
+
+class Event(Struct, frozen=True):
+    id: str
+    type: str
+    data: Json
+    """The event's other fields, as the hosted API names them."""
+    position: int | None = None
+    """Counts from 0. None, like `processed_at`, while the event waits for the agent to take it."""
+    processed_at: datetime | None = None
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.data.get("content"))
+
+
+class SessionExtras(Struct, frozen=True):
+    log_length: int
+    queued_events: int
+    awaiting: list[str]
+    """Ids of the tool calls that wait for a confirmation or a result from the client."""
+
+
+class Session(Struct, frozen=True):
+    id: str
+    status: Literal["idle", "running", "rescheduling", "terminated"]
+    title: str | None
+    agent: Json
+    environment_id: str
+    metadata: dict[str, str]
+    usage: Json
+    created_at: datetime
+    updated_at: datetime
+    archived_at: datetime | None
+    wakeful: SessionExtras
+
+
+class WakeResult(Struct, frozen=True):
+    woken: bool
+    reason: Literal["resumed", "already_running", "requires_action", "nothing_to_do", "terminated"]
+    message: str
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    content: list[Json]
+    is_error: bool
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+def _text_of(content: object) -> str:
+    blocks = content if isinstance(content, list) else []
+    return "".join(block["text"] for block in blocks if isinstance(block, dict) and "text" in block)

@@ -1,0 +1,90 @@
+"""The `WAKEFUL_*` variables, and the secrets that are generated when they are not set."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from wakeful.errors import SetupError
+
+SecretName = Literal["api_key", "internal_token"]
+
+# Marks Wakeful's own secrets, so that one is never sent to the model provider by mistake.
+SECRET_PREFIX = "wk_"
+
+NO_MODEL_KEY = "There is no model key: set ANTHROPIC_API_KEY or WAKEFUL_MODEL_API_KEY, and start again."
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="WAKEFUL_", env_ignore_empty=True, str_strip_whitespace=True)
+
+    data_dir: Path = Field(default_factory=lambda: user_data_path("wakeful"))
+    database_url: SecretStr | None = None
+    api_key: SecretStr | None = None
+    internal_token: SecretStr | None = None
+    url: str = "http://127.0.0.1:8420"
+    session_url: str | None = None
+    sandbox_url: str | None = None
+    sandbox: Literal["auto", "local"] = "auto"
+    model_api_key: SecretStr | None = None
+    model_base_url: str = "https://api.anthropic.com"
+    model_attempts: int = Field(default=10, ge=1)
+    model_retry_seconds: float = Field(default=1, gt=0)
+    model_silence_seconds: float = Field(default=120, gt=0)
+    model_stall_seconds: float = Field(default=900, gt=0)
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().resolve()
+
+    @field_validator("url", "session_url", "sandbox_url", "model_base_url")
+    @classmethod
+    def _http_url(cls, url: str | None) -> str | None:
+        if url and not url.startswith(("http://", "https://")):
+            raise ValueError("it must start with http:// or https://")
+        return url and url.rstrip("/")
+
+    def model_key(self) -> str | None:
+        if self.model_api_key:
+            return self.model_api_key.get_secret_value().strip()
+        # Clients of Wakeful put its key in this same variable.
+        key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+        return None if key.startswith(SECRET_PREFIX) or key == self.secret("api_key") else key or None
+
+    def secret(self, name: SecretName) -> str | None:
+        configured: SecretStr | None = getattr(self, name)
+        if configured:
+            return configured.get_secret_value().strip()
+        saved = self.data_dir / name
+        return saved.read_text().strip() if saved.exists() else None
+
+    def ensure_secret(self, name: SecretName) -> str:
+        if secret := self.secret(name):
+            return secret
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        saved = self.data_dir / name
+        with tempfile.NamedTemporaryFile("w", dir=self.data_dir) as draft:
+            draft.write(f"{SECRET_PREFIX}{secrets.token_urlsafe(32)}\n")
+            draft.flush()
+            os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, saved)  # Of services that start together, the first one wins.
+            except FileExistsError:
+                if not self.secret(name):
+                    raise SetupError(f"{saved} is empty. Delete it to have a new one generated.") from None
+        return saved.read_text().strip()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise SetupError(f"WAKEFUL_{str(problem['loc'][0]).upper()} is not valid: {cause}.") from None

@@ -1,0 +1,61 @@
+"""The two ways in which services keep going while a peer is away."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn, TypeVar
+
+from wakeful.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+async def until_available(call: Callable[[], Awaitable[T]], warn_after: float = math.inf) -> T:
+    """Repeats a call that is safe to repeat until its service answers."""
+    pause = 0.02
+    while True:
+        try:
+            return await call()
+        except Unavailable as outage:
+            if warn_after <= 0:
+                logger.warning("%s Trying again until it answers.", outage)
+                warn_after = math.inf
+        await asyncio.sleep(pause)
+        warn_after -= pause
+        pause = min(pause * 2, 0.5)
+
+
+async def repeat(job: Callable[[], Awaitable[object]], pause: float) -> NoReturn:
+    """Runs `job` for good. An outage is logged once, not on every round."""
+    failing = False
+    while True:
+        try:
+            await job()
+            failing = False
+        except Unavailable as outage:
+            if not failing:
+                logger.warning("%s Trying again until it answers.", outage)
+            failing = True
+        except Exception:
+            logger.exception("%s failed, and will run again", job)
+        await asyncio.sleep(pause)
+
+
+@asynccontextmanager
+async def in_background(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield
+    finally:
+        await cancel_all(tasks)
+
+
+async def cancel_all(tasks: Iterable["asyncio.Future[Any]"]) -> None:
+    cancelled = list(tasks)
+    for task in cancelled:
+        task.cancel()
+    await asyncio.gather(*cancelled, return_exceptions=True)

@@ -1,0 +1,161 @@
+"""A throwaway Wakeful in real processes, with its own database and none of the machine's credentials."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import httpx
+import psutil
+
+from wakeful.errors import SetupError
+from wakeful.jsontext import Json
+from wakeful.sdk.clients import Wakeful
+from wakeful.toolset import TOOLSET
+
+_START_SECONDS = 60
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return int(placeholder.getsockname()[1])
+
+
+class Service:
+    """One `wakeful serve` process."""
+
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path, internal_port: int) -> None:
+        self.log = log
+        self.internal_url = f"http://127.0.0.1:{internal_port}"
+        self._command = [*command, "--internal-port", str(internal_port)]
+        self._environment = environment
+        self._offspring: set[psutil.Process] = set()
+        self.start()
+
+    def start(self) -> None:
+        """Starts it, or starts it again on the same ports."""
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                env=self._environment,
+                cwd=self.log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        with httpx.Client(trust_env=False) as http:
+            while self.process.poll() is None and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    if http.get(f"{self.internal_url}/readyz").is_success:
+                        return
+                time.sleep(0.02)
+        raise SetupError("".join(self.log.read_text().splitlines()[-1:]) or "Wakeful did not start.")
+
+    def kill(self) -> None:
+        self.stop(signal.SIGKILL)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+        if self.process.poll() is None:
+            self._offspring.update(psutil.Process(self.process.pid).children(recursive=True))
+            self.process.send_signal(how)
+            self.process.send_signal(signal.SIGCONT)
+        self.process.wait(_START_SECONDS)
+
+    def survivors(self) -> list[psutil.Process]:
+        """What it had started and still runs, such as sandboxes, which are meant to outlive it."""
+        alive = []
+        for process in self._offspring:
+            with suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive += [process, *process.children(recursive=True)]
+        return alive
+
+
+class Installation:
+    """`processes` lists the services of each process, such as `["session sandbox", "harness"]`.
+
+    `settings` are `WAKEFUL_*` variables, without that prefix.
+    """
+
+    def __init__(
+        self,
+        model_url: str,
+        processes: Sequence[str] = ("",),
+        settings: Mapping[str, str] | None = None,
+        command: Sequence[str] = (sys.executable, "-m", "wakeful_cli"),
+    ) -> None:
+        self.api_key = f"wk_{secrets.token_urlsafe()}"
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.services: list[Service] = []
+        self._processes = processes
+        self._command = command
+        self._settings = {
+            "API_KEY": self.api_key,
+            "MODEL_BASE_URL": model_url,
+            "MODEL_API_KEY": "not-a-real-key",
+            **(settings or {}),
+        }
+
+    def __enter__(self) -> Self:
+        self._folder = tempfile.TemporaryDirectory(prefix="wakeful-test-")
+        self.data_dir = Path(self._settings.setdefault("DATA_DIR", f"{self._folder.name}/data"))
+        self.client = Wakeful(self.url, self.api_key)
+        try:
+            ports = [free_port() for _ in self._processes]
+            for services, port in zip(self._processes, ports, strict=True):
+                for name in {"session", "sandbox"} & set(services.split() or ("session", "sandbox")):
+                    self._settings.setdefault(f"{name.upper()}_URL", f"http://127.0.0.1:{port}")
+            for service in [self._launch(*each) for each in zip(self._processes, ports, strict=True)]:
+                service.wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        for service in reversed(self.services):
+            service.stop()
+        for survivor in [process for service in self.services for process in service.survivors()]:
+            with suppress(psutil.NoSuchProcess):
+                survivor.kill()
+        self._folder.cleanup()
+
+    def add(self, services: str) -> Service:
+        """Starts one more process."""
+        service = self._launch(services, free_port())
+        service.wait_until_ready()
+        return service
+
+    def create_session(self, **agent: object) -> str:
+        """Makes an agent with the built-in tools and these fields, an environment, and a session of the two."""
+        defaults: Json = {"name": "Scripted agent", "model": "scripted", "tools": [{"type": TOOLSET}]}
+        body = {
+            "agent": self.client.request("POST", "/v1/agents", defaults | agent)["id"],
+            "environment_id": self.client.request("POST", "/v1/environments", {"name": "Test"})["id"],
+        }
+        return str(self.client.request("POST", "/v1/sessions", body)["id"])
+
+    def _launch(self, services: str, internal_port: int) -> Service:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("ANTHROPIC_", "WAKEFUL_")) and not name.lower().endswith("_proxy")
+        }
+        environment |= {f"WAKEFUL_{name}": value for name, value in self._settings.items()}
+        command = [*self._command, "serve", *services.split(), "--port", self.url.rpartition(":")[2]]
+        log = Path(self._folder.name, f"{len(self.services)}-{services.replace(' ', '-') or 'all'}.log")
+        self.services.append(Service(command, environment, log, internal_port))
+        return self.services[-1]

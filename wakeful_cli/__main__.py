@@ -1,0 +1,3 @@
+from wakeful_cli.main import main
+
+main()

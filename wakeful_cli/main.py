@@ -1,0 +1,66 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import logging
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from wakeful.errors import WakefulError
+
+app = typer.Typer(
+    help="A self-hosted platform for agents that work for hours or days.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class ServiceName(StrEnum):
+    SESSION = "session"
+    HARNESS = "harness"
+    SANDBOX = "sandbox"
+    VAULT_PROXY = "vault-proxy"
+
+
+@app.command()
+def serve(
+    services: Annotated[list[ServiceName] | None, typer.Argument(help="Default: all of them.")] = None,
+    host: Annotated[str, typer.Option(help="The address that both ports bind.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The public API.")] = 8420,
+    internal_port: Annotated[int, typer.Option(min=0, max=65535, help="Calls between services.")] = 8421,
+) -> None:
+    """Run Wakeful's services."""
+    from wakeful_cli.serve import serve
+
+    serve({str(name) for name in services or ServiceName}, host, port, internal_port)
+
+
+@app.command()
+def run(
+    task: Annotated[str, typer.Argument(help="What the agent is to do.")],
+    model: Annotated[str, typer.Option(help="The model's id.")] = "claude-opus-5-6",
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+) -> None:
+    """Run one task from start to end, on the running server or on one of its own."""
+    from wakeful_cli.run import run
+
+    raise typer.Exit(run(task, model, system))
+
+
+@app.command()
+def demo() -> None:
+    """Watch a scripted agent survive a crash. Needs no key and no network."""
+    from wakeful_cli.demo import demo
+
+    raise typer.Exit(demo())
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
+    try:
+        app(prog_name="wakeful")
+    except WakefulError as error:
+        sys.exit(error.message)

@@ -1,0 +1,52 @@
+"""`wakeful serve`."""
+
+import asyncio
+import gc
+import sys
+
+from wakeful.settings import NO_MODEL_KEY, Settings, load_settings
+from wakeful_cli.compose import running
+from wakeful_cli.lifetime import run_until_signalled
+
+_WELCOME = """\
+Wakeful is serving at {url}
+Its API key is in {key_place}
+
+Paste this into a Python that has the `anthropic` package:
+
+import anthropic, os, pathlib
+client = anthropic.Anthropic(base_url={url!r}, api_key={key_code})
+agent = client.beta.agents.create(name="Helper", model="claude-opus-5-6", tools=[{{"type": "agent_toolset_20260401"}}])
+environment = client.beta.environments.create(name="Default")
+session = client.beta.sessions.create(agent=agent.id, environment_id=environment.id)
+stream = client.beta.sessions.events.stream(session.id)
+task = [{{"type": "text", "text": "Write a script that prints the first 20 primes, and run it."}}]
+client.beta.sessions.events.send(session.id, events=[{{"type": "user.message", "content": task}}])
+for event in stream:
+    print(event.to_json(indent=None))
+    if event.type == "session.status_idle":
+        break
+"""
+
+
+def serve(names: set[str], host: str, port: int, internal_port: int) -> None:
+    run_until_signalled(_serve(names, load_settings(), host, port, internal_port))
+
+
+async def _serve(names: set[str], settings: Settings, host: str, port: int, internal_port: int) -> None:
+    async with running(names, settings, host, port, internal_port) as addresses:
+        gc.freeze()  # Full collections would otherwise walk every imported module, and pause us for it.
+        if addresses.public:
+            print(_welcome(addresses.public, settings), flush=True)
+        else:
+            print(f"Serving {', '.join(sorted(names))} at {addresses.internal}", flush=True)
+        if "harness" in names and not settings.model_key():
+            print(NO_MODEL_KEY, file=sys.stderr)
+        await asyncio.Future()
+
+
+def _welcome(url: str, settings: Settings) -> str:
+    if settings.api_key:
+        return _WELCOME.format(url=url, key_place="WAKEFUL_API_KEY", key_code='os.environ["WAKEFUL_API_KEY"]')
+    saved = str(settings.data_dir / "api_key")
+    return _WELCOME.format(url=url, key_place=saved, key_code=f"pathlib.Path({saved!r}).read_text().strip()")
