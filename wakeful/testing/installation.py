@@ -96,11 +96,11 @@ class Installation:
         settings: Mapping[str, str] | None = None,
         command: Sequence[str] = (sys.executable, "-m", "wakeful_cli"),
     ) -> None:
-        self.api_key = f"wk_{secrets.token_urlsafe()}"
+        self.api_key = (settings or {}).get("API_KEY") or f"wk_{secrets.token_urlsafe()}"
         self.url = f"http://127.0.0.1:{free_port()}"
         self.services: list[Service] = []
         self._processes = processes
-        self._command = command
+        self.command = command
         self._settings = {
             "API_KEY": self.api_key,
             "MODEL_BASE_URL": model_url,
@@ -155,7 +155,7 @@ class Installation:
             if not name.startswith(("ANTHROPIC_", "WAKEFUL_")) and not name.lower().endswith("_proxy")
         }
         environment |= {f"WAKEFUL_{name}": value for name, value in self._settings.items()}
-        command = [*self._command, "serve", *services.split(), "--port", self.url.rpartition(":")[2]]
+        command = [*self.command, "serve", *services.split(), "--port", self.url.rpartition(":")[2]]
         log = Path(self._folder.name, f"{len(self.services)}-{services.replace(' ', '-') or 'all'}.log")
         self.services.append(Service(command, environment, log, internal_port))
         return self.services[-1]

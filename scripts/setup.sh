@@ -1,0 +1,70 @@
+# Sourced by the other scripts. Installs only what is missing.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools="$root/.tools"
+PATH="$PATH:$tools/uv/bin"
+
+fail() { echo "$1" >&2; exit 1; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"
+    elif command -v sudo >/dev/null; then sudo "$@"
+    else fail "This step needs root, and there is no sudo. As root, run: $*"
+    fi
+}
+
+apt_get() {
+    command -v apt-get >/dev/null || fail "Install these with your package manager, then run this again: ${*:2}"
+    if [ -z "${apt_is_updated:-}" ]; then
+        as_root apt-get -qq update >&2
+        apt_is_updated=yes
+    fi
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@" >&2
+}
+
+# Each argument is PROGRAM=PACKAGE. A sandbox sees only the system's programs, so no others count.
+need_programs() {
+    local pair missing=()
+    for pair in "$@"; do
+        PATH=/usr/local/bin:/usr/bin:/bin command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
+    done
+    [ ${#missing[@]} = 0 ] && return
+    echo "Installing ${missing[*]}..." >&2
+    apt_get install "${missing[@]}"
+}
+
+need_uv() {
+    command -v uv >/dev/null && uv --version >/dev/null 2>&1 && return
+    echo "Installing uv in $tools..." >&2
+    python3 -c 'import ensurepip' 2>/dev/null || apt_get install python3-venv
+    python3 -m venv --clear "$tools/uv"
+    "$tools/uv/bin/pip" install --quiet uv >&2
+    PATH="$tools/uv/bin:$PATH"
+}
+
+# Ubuntu 24.04 lets a program make user namespaces only if an AppArmor profile says so.
+need_apparmor_profile() {
+    local profile=/etc/apparmor.d/wakeful-bwrap
+    [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ] || return 0
+    [ -e "$profile" ] && return
+    [ "$(id -u)" != 0 ] && bwrap --unshare-all --ro-bind / / true 2>/dev/null && return
+    echo "Letting bubblewrap make user namespaces, in $profile..." >&2
+    as_root tee "$profile" >/dev/null <<PROFILE
+abi <abi/4.0>,
+profile wakeful-bwrap $(command -v bwrap) flags=(unconfined) {
+  userns,
+}
+PROFILE
+    as_root apparmor_parser --replace "$profile"
+}
+
+# Arguments go to `uv sync`.
+set_up() {
+    if [ "$(uname)" = Linux ]; then
+        need_programs bwrap=bubblewrap python3=python3 rg=ripgrep setpriv=util-linux
+        need_apparmor_profile
+    fi
+    need_uv
+    UV_PROJECT_ENVIRONMENT="$root/.venv" uv sync --quiet --locked --inexact --compile-bytecode --project "$root" "$@"
+    PATH="$root/.venv/bin:$PATH"
+}

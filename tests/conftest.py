@@ -1,0 +1,78 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import Chat, http_client, official_client
+from wakeful.testing import Installation, ScriptedModel
+
+for name in list(os.environ):
+    if name.startswith(("ANTHROPIC_", "WAKEFUL_")):
+        del os.environ[name]
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
+
+IMPATIENT = {
+    "MODEL_ATTEMPTS": "3",
+    "MODEL_RETRY_SECONDS": "0.05",
+    "MODEL_SILENCE_SECONDS": "3",
+    "MODEL_STALL_SECONDS": "4",
+}
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def model(model_server):
+    """Every test that uses it also shows that the harness kept to the Messages API's rules."""
+    model_server.reset()
+    yield model_server
+    assert model_server.violations == []
+
+
+@pytest.fixture(scope="session")
+def wakeful(model_server):
+    with Installation(model_server.url, settings=IMPATIENT) as installation:
+        yield installation
+        assert "Traceback" not in installation.services[0].log.read_text()
+
+
+@pytest.fixture(scope="session")
+def official(wakeful):
+    with official_client(wakeful) as client:
+        yield client
+
+
+@pytest.fixture
+def http(wakeful):
+    with http_client(wakeful) as client:
+        yield client
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as cleanup:
+        yield cleanup
+
+
+@pytest.fixture
+def chat(wakeful, official, model, stack):
+    """Makes a session whose model follows `script`, on the shared installation unless `on` names another."""
+
+    def start(script=(), on=None, **agent):
+        model.script = script
+        client = stack.enter_context(official_client(on)) if on else official
+        started = Chat(on or wakeful, client, **agent)
+        stack.callback(started.stream.close)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def install(model, stack):
+    """Makes an installation for one test, with these processes and settings."""
+    return lambda *processes, **settings: stack.enter_context(Installation(model.url, processes or [""], settings))
