@@ -13,13 +13,16 @@ as_root() {
     fi
 }
 
+# Arguments name what is wanted, for systems without apt.
+need_apt() {
+    command -v apt-get >/dev/null || fail "Install these with your package manager, then run this again: $*"
+    [ -n "${apt_is_updated:-}" ] || as_root apt-get -qq update >&2
+    apt_is_updated=yes
+}
+
 apt_get() {
-    command -v apt-get >/dev/null || fail "Install these with your package manager, then run this again: ${*:2}"
-    if [ -z "${apt_is_updated:-}" ]; then
-        as_root apt-get -qq update >&2
-        apt_is_updated=yes
-    fi
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@" >&2
+    need_apt "${@:2}"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@" >/dev/null
 }
 
 # Each argument is PROGRAM=PACKAGE. A sandbox sees only the system's programs, so no others count.

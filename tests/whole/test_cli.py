@@ -133,7 +133,8 @@ def test_a_fault_of_set_up_gets_one_line_that_says_what_to_do(start, arguments, 
     ids=["missing", "blocked"],
 )
 def test_a_backend_that_cannot_start_a_box_gets_one_line(start, tmp_path, bwrap, advice):
-    (tmp_path / "unshare").symlink_to(shutil.which("unshare"))
+    for program in ("unshare", "setpriv", "chmod", "rm"):
+        (tmp_path / program).symlink_to(shutil.which(program))
     if bwrap:
         (tmp_path / "bwrap").write_text(bwrap)
         (tmp_path / "bwrap").chmod(0o755)

@@ -18,7 +18,7 @@ from wakeful.testing.installation import free_port
 
 pytestmark = pytest.mark.slow
 
-NOT_ROOT = ["unshare", "--user", "--map-user=1234", "--map-group=1234"] if os.geteuid() == 0 else []
+NOT_ROOT = ["unshare", "--user", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
 SCRIPT = [Reply(call("bash", command="echo hi")), Reply("Done")]
 
 
