@@ -1,4 +1,4 @@
-"""Writing and reading the append-only log. The statement that writes it is in `sql/log.sql`."""
+"""Writing and reading the append-only log. The function that writes it, `append_v1`, is in the migrations."""
 
 import functools
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Event:
 
 @dataclass
 class Write:
-    """One run of the append statement."""
+    """One call of the append function."""
 
     session_id: str
     entries: list[Entry]
@@ -89,7 +89,7 @@ class Write:
         )
 
     def events(self, appended: Record) -> list[Event]:
-        """The entries as the statement, which returned `appended`, has stored them."""
+        """The entries as the function, which returned `appended`, has stored them."""
         length, last_at = appended["length"], appended["updated_at"]
         behind_last = range(len(self.entries) - 1, -1, -1)
         return [

@@ -91,7 +91,7 @@ CREATE INDEX ON sessions (environment_id);
 CREATE INDEX ON sessions (wake_at) WHERE owner IS NULL AND wake_at IS NOT NULL;
 CREATE INDEX ON sessions (owner) WHERE owner IS NOT NULL;
 
--- No foreign keys: checking them costs as much as the insert, and the only statement that inserts
+-- No foreign keys: checking them costs as much as the insert, and the only function that inserts
 -- takes both keys from the session row that it has just locked.
 CREATE TABLE events (
     session bigint NOT NULL,
@@ -156,3 +156,71 @@ CREATE TABLE idempotent_requests (
 );
 CREATE INDEX ON idempotent_requests (created_at);
 CREATE INDEX ON idempotent_requests (session_id);
+
+-- The only writer of the log. With an epoch it acts for the lease holder, and returns no row unless that
+-- lease and the revision are current. Without one, the caller has locked the session's row.
+-- Its name has a version so that old and new servers can overlap. Planning would cost more than the work,
+-- so plans are kept, and must not be ones that suit only an empty table.
+CREATE FUNCTION append_v1(
+    session_id text, held_epoch bigint, seen_revision bigint,
+    ids text[], types text[], bodies bytea[], concerns_harness boolean,
+    new_status text, new_stop_reason text, opened_calls text[], closed_calls text[], tokens bigint[],
+    is_progress boolean, releases boolean, wake_in_seconds float8, taken_from_inbox text[]
+) RETURNS TABLE (id text, epoch bigint, revision bigint, length bigint, updated_at timestamptz)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    s sessions;
+    added integer := cardinality(ids);
+    tick interval := '1 microsecond';
+    moment timestamptz := clock_timestamp();
+BEGIN
+    SELECT * INTO s FROM sessions WHERE sessions.id = session_id FOR NO KEY UPDATE;
+    IF NOT FOUND OR (held_epoch IS NOT NULL
+        AND (s.owner IS NULL OR s.epoch <> held_epoch OR s.revision <> seen_revision)) THEN
+        RETURN;
+    END IF;
+
+    moment := greatest(moment, s.updated_at);
+    INSERT INTO events (session, workspace, position, processed_at, id, type, body)
+    SELECT s.key, s.workspace, s.length + n - 1, moment + n * tick, ids[n], types[n], bodies[n]
+    FROM generate_series(1, added) AS n;
+    IF cardinality(taken_from_inbox) > 0 THEN
+        DELETE FROM inbox WHERE session = s.key AND inbox.id = ANY (taken_from_inbox);
+    END IF;
+
+    IF s.status = 'running' THEN
+        s.active := s.active + (moment - s.updated_at);
+    END IF;
+    IF new_status IS NOT NULL THEN
+        s.status := new_status;
+        s.stop_reason := new_stop_reason;
+    END IF;
+    IF cardinality(opened_calls) + cardinality(closed_calls) > 0 THEN
+        s.open_calls := ARRAY(SELECT c FROM unnest(s.open_calls || opened_calls) AS c WHERE c <> ALL (closed_calls));
+    END IF;
+    IF is_progress THEN
+        s.crashes := 0;
+    END IF;
+    IF releases THEN
+        s.owner := NULL;
+    END IF;
+    IF releases OR wake_in_seconds IS NOT NULL THEN
+        s.wake_at := statement_timestamp() + make_interval(secs => wake_in_seconds);
+    END IF;
+    id := s.id;
+    epoch := s.epoch;
+    revision := s.revision + concerns_harness::integer;
+    length := s.length + added;
+    updated_at := moment + added * tick;
+
+    UPDATE sessions SET
+        revision = append_v1.revision, length = append_v1.length, updated_at = append_v1.updated_at,
+        active = s.active, status = s.status, stop_reason = s.stop_reason, open_calls = s.open_calls,
+        crashes = s.crashes, owner = s.owner, wake_at = s.wake_at,
+        input_tokens = s.input_tokens + tokens[1],
+        output_tokens = s.output_tokens + tokens[2],
+        cache_read_input_tokens = s.cache_read_input_tokens + tokens[3],
+        cache_creation_input_tokens = s.cache_creation_input_tokens + tokens[4]
+    WHERE key = s.key;
+    RETURN NEXT;
+END $$;
