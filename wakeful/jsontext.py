@@ -1,5 +1,6 @@
 """JSON as Wakeful stores it: compact UTF-8, key order kept, no unpaired surrogates."""
 
+import math
 import re
 from typing import Any
 
@@ -29,19 +30,17 @@ def loads(data: bytes) -> Any:
         return loads(repaired)
 
 
-def loads_untrusted(data: bytes) -> Any:
+def loads_untrusted(data: bytes, max_values: float = math.inf) -> Any:
     """Like `loads`, and refuses nesting that could overflow the stack of whoever reads it later."""
     value = loads(data)
-    level = [value] if data.count(b"{") + data.count(b"[") > MAX_DEPTH else []
+    level, values = [value] if isinstance(value, dict | list) else [], 0
     for _ in range(MAX_DEPTH):
         if not level:
-            break
-        children = (
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-        )
+            return value
+        values += sum(map(len, level))
+        if values > max_values:
+            raise ValueError(f"it has more than {max_values:,} values")
+        children = (child for parent in level for child in (parent.values() if isinstance(parent, dict) else parent))
         level = [child for child in children if isinstance(child, dict | list)]
     if level:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")

@@ -6,7 +6,7 @@ It has to happen on entry: rewriting a block that the model has seen breaks its 
 import base64
 import io
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from wakeful.jsontext import Json
 
@@ -16,6 +16,15 @@ MAX_IMAGE_BYTES = 3_700_000  # Under 5 MB as base64.
 MAX_PDF_BYTES = 15 * 2**20  # 20 MiB as base64.
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_inline_media(block: Json) -> bool:
@@ -55,13 +64,19 @@ def _fit_image(data: bytes) -> tuple[str, bytes]:
             return _scale_down(image, lossless=format != "JPEG")
     except Image.DecompressionBombError:
         raise ValueError(f"the image has more than {MAX_IMAGE_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError):
+    except Exception:  # Pillow's decoders raise errors of every kind.
         raise ValueError("the data is not a complete PNG, JPEG, GIF or WebP image") from None
 
 
 def _scale_down(original: Image.Image, lossless: bool) -> tuple[str, bytes]:
-    image = ImageOps.exif_transpose(original).convert("RGBA" if original.has_transparency_data else "RGB")
+    image = original
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
+        image = image.point(lambda level: level / 256)
+    image = image.convert("RGBA" if original.has_transparency_data else "RGB")
     image.thumbnail((MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+    # `ImageOps.exif_transpose` also writes the other tags back, and fails on a camera's mistakes in them.
+    if (turn := _UPRIGHT.get(original.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if lossless and len(png := _save(image, "PNG")) <= MAX_IMAGE_BYTES:
         return "image/png", png
     while len(webp := _save(image, "WEBP")) > MAX_IMAGE_BYTES:

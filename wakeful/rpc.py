@@ -1,7 +1,7 @@
 """Carries a contract's calls between processes, over one authenticated WebSocket per peer.
 
-Messages are MessagePack arrays of (kind, call number, method, payload). The contract's annotations
-say how to decode each payload, so a new method needs nothing here.
+Messages are arrays of (kind, call number, method, payload), in JSON so that whatever the log can hold
+can cross. The contract's annotations say how to decode each payload, so a new method needs nothing here.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 import aiohttp
 from aiohttp import web
-from msgspec import Raw, msgpack
+from msgspec import Raw, json
 
 from wakeful import errors
 from wakeful.tasks import cancel_all
@@ -26,8 +26,8 @@ from wakeful.tasks import cancel_all
 logger = logging.getLogger(__name__)
 
 _Kind = Literal["call", "cancel", "item", "return", "raise"]
-_encode = msgpack.Encoder().encode
-_decode = msgpack.Decoder(tuple[_Kind, int, str, Raw]).decode
+_encode = json.Encoder().encode
+_decode = json.Decoder(tuple[_Kind, int, str, Raw]).decode
 
 _PING_SECONDS = 6
 
@@ -50,8 +50,8 @@ def _methods(contract: type) -> dict[str, _Method]:
         streams = typing.get_origin(result) is AsyncIterator
         methods[name] = _Method(
             inspect.signature(function),
-            msgpack.Decoder(tuple.__class_getitem__(tuple(hints.values()))).decode,
-            msgpack.Decoder(typing.get_args(result)[0] if streams else result).decode,
+            json.Decoder(tuple.__class_getitem__(tuple(hints.values()))).decode,
+            json.Decoder(typing.get_args(result)[0] if streams else result).decode,
             streams,
         )
     return methods
@@ -180,7 +180,7 @@ class _Peer:
     async def _next_reply(self, number: int) -> tuple[_Kind, Raw]:
         kind, error_name, payload = await self._waiting[number].get()
         if kind == "raise":
-            raise getattr(errors, error_name)(msgpack.decode(payload))
+            raise getattr(errors, error_name)(json.decode(payload))
         return kind, payload
 
     async def _connected(self) -> aiohttp.ClientWebSocketResponse:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import LOOKUP, database_url, image_block, message, sql
 from wakeful.toolset import TOOLSET
+from wakeful_session.api.paging import cursor
 from wakeful_session.database import open_database
 from wakeful_session.keys import install_key
 
@@ -103,12 +104,13 @@ def test_what_we_lack_is_refused_by_name(http, path, body, feature):
     [
         (b"", "body: Field required"),
         (b"[]", "body: Input should be an object"),
-        (b'{"name": "A",', "not valid UTF-8 JSON"),
-        ('{"name": "é", "model": "m"}'.encode("cp1252"), "not valid UTF-8 JSON"),
+        (b'{"name": "A",', "as UTF-8 JSON"),
+        ('{"name": "é", "model": "m"}'.encode("cp1252"), "as UTF-8 JSON"),
         (b"[" * 101 + b"]" * 101, "nested more than 100"),
         (b"[" * 100_000, "nested more than 100"),
+        (json.dumps(dict.fromkeys(range(50_001))).encode(), "more than 50,000 values"),
     ],
-    ids=["empty", "array", "cut", "cp1252", "deep", "very deep"],
+    ids=["empty", "array", "cut", "cp1252", "deep", "very deep", "wide"],
 )
 def test_a_bad_body_names_its_fault(http, content, complaint):
     assert complaint in refusal(http.post("/v1/agents", content=content, headers=JSON))
@@ -131,6 +133,7 @@ def test_a_body_past_the_limit_is_413_with_or_without_a_length(http):
         ("/v1/agents?limit=101", "limit: "),
         ("/v1/agents?page=page_nonsense", "page: "),
         ("/v1/agents?page=%C3%A9", "page: "),
+        (f"/v1/agents?page={cursor('desc', False, '0001-01-01T00:00:00+23:00', 'id')}", "page: "),
         ("/v1/agents?limt=1", "limt: unknown field"),
         ("/v1/agents?created_at[gte]=yesterday", "created_at[gte]: "),
         ("/v1/agents/a%00b", "NUL"),

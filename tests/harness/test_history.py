@@ -133,3 +133,16 @@ def test_case_17_storage_grows_by_the_new_content_alone(chat, wakeful):
     before = sql(wakeful, size, session.id)[0][0]
     session.turn("Go on")
     assert 100 * 5000 < sql(wakeful, size, session.id)[0][0] - before < 100 * 5800
+
+
+def test_more_images_than_the_api_takes_cost_only_the_oldest(chat, model):
+    session = chat([DONE])
+    assert session.turn(message([image_block((8, 8))] * 101))[-1].stop_reason.type == "end_turn"
+    assert [block["type"] for block in model.requests[-1].messages[0]["content"]] == ["text"] * 51 + ["image"] * 50
+    assert "at most 100 images" in model.violations.pop()
+
+
+def test_a_request_that_is_too_large_is_never_sent_again_as_it_was(chat, model):
+    model.inject(*[HttpError(413, "request_too_large")] * 2)
+    assert chat([DONE]).turn(message([image_block((8, 8))]))[-1].stop_reason.type == "retries_exhausted"
+    assert [request.messages[0]["content"][0]["type"] for request in model.requests] == ["image", "text"]

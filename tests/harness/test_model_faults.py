@@ -1,6 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.support import IDLE, RUN, only, request_of, types_of
+from tests.support import IDLE, RUN, eventually, only, request_of, types_of
 from wakeful.testing import BrokenStream, HttpError, Reply, Stall, call
 
 DONE = Reply("Done")
@@ -126,3 +128,13 @@ def test_a_refusal_runs_nothing_and_shows_its_details(chat):
     assert (events[-1].stop_reason.type, events[-1].stop_details.to_dict()) == ("refusal", details)
     assert only("agent.tool_use", events) == []
     assert session.turn("Something else")[-1].stop_reason.type == "end_turn"
+
+
+def test_a_retry_does_not_wait_for_a_clients_command(chat, model):
+    session = chat([Reply(call("bash", command="touch go")), DONE])
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(session.bash, "until [ -e go ]; do sleep 0.01; done; echo released")
+        eventually(lambda: session.log("call.started"))
+        model.inject(HttpError())
+        session.turn("Go")
+        assert waiting.result() == "released\n"

@@ -191,3 +191,11 @@ def test_an_idle_session_ignores_an_interrupt(chat):
     session = chat([DONE])
     session.send(INTERRUPT)
     assert types_of(session.turn("Go")) == ["user.interrupt", *RUN, "user.message", *ANSWER, *IDLE]
+
+
+def test_a_call_does_not_overtake_an_earlier_one_that_waits_for_its_confirmation(chat, model):
+    toolset = {"type": TOOLSET, "configs": [{"name": "write", "permission_policy": ASK}]}
+    calls = [call("write", file_path="f", content="new"), call("bash", command="cat f")]
+    session = chat([Reply(*calls), DONE], tools=[toolset])
+    session.turn(confirm(only("agent.tool_use", session.turn("Go"))[0]))
+    assert model.requests[1].results[1] == "new"

@@ -257,7 +257,7 @@ def test_cases_3_and_4_an_upgraded_harness_replays_everything_as_first_sent(inst
         {"type": "text", "text": "Between", "citations": None},
         {"type": "block_from_the_future", "payload": 1},
         thinking("More"),
-        call("lookup", zebra=1, a=2) | {"caller": {"type": "direct"}},
+        call("lookup", zebra=1, a=2**70) | {"caller": {"type": "direct"}},
     ]
     session = chat([Reply(*blocks), DONE], on=wakeful, tools=[{"type": "agent_toolset_20260401"}, LOOKUP])
     (lookup,) = only("agent.custom_tool_use", session.turn("Go"))

@@ -82,9 +82,13 @@ class Loop:
                 for effect in plan.effects:
                     if effect not in self._effects:
                         self._start(effect, self._session, effect.id in just_started)
-                await self._stirred.wait()
+                await self._wait(plan.wake_in)
         finally:
             await cancel_all(self._effects.values())
+
+    async def _wait(self, timeout: float | None) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stirred.wait(), timeout)
 
     async def _catch_up(self) -> SessionView:
         sessions, folded = self._peers.sessions, self._folded

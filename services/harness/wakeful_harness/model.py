@@ -112,6 +112,8 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelFailure:
     except (ValueError, LookupError, TypeError):
         error = body[:200].decode(errors="replace")
     failure = ModelFailure.from_api(error, f"The model API answered {response.status}")
+    if response.status == 413:  # Often from a gateway, in words of its own.
+        failure.type = "request_too_large"
     transient = response.status in (408, 409, 429) or response.status >= 500
     advice = response.headers.get("x-should-retry")
     failure.retryable = failure.type != "billing_error" and (advice == "true" if advice else transient)

@@ -104,13 +104,15 @@ def _giving_up(error_type: str, message: str) -> list[Entry]:
 
 def _repair(failure: ModelFailure, state: State) -> Entry | None:
     """Left as it is, history that the API refuses would fail every later request too."""
-    if failure.type != "invalid_request_error" or len(state.repairs) >= MAX_REPAIRS:
+    if failure.type not in ("invalid_request_error", "request_too_large") or len(state.repairs) >= MAX_REPAIRS:
         return None
+    note = prompt.text("removed").format(cause=failure.api_message[:500])
     # Only media errors have a code. The others say where the fault is at the start of their message.
     blamed = re.match(r"messages\.\d+\.content\.\d+", failure.api_message)
     if blamed and re.search("thinking|signature", failure.api_message):
         return None if "thinking" in state.repairs else entry("context.repair", drop="thinking")
     if paths := failure.paths or ([blamed[0]] if blamed else []):
-        note = prompt.text("removed").format(cause=failure.api_message[:500])
         return entry("context.repair", drop="blocks", paths=paths, note=note)
+    if state.media and (failure.type == "request_too_large" or re.search("images|media|pages", failure.api_message)):
+        return entry("context.repair", drop="oldest_media", count=(state.media + 1) // 2, note=note)
     return None

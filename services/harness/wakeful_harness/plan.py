@@ -54,7 +54,7 @@ class Plan:
 
     @property
     def wake_in(self) -> float | None:
-        """When the session next needs a harness, once there are no effects and the lease is given up."""
+        """When the session next needs a harness, if no effect ends and no client acts before then."""
         if self.situation.leaving:
             return 0
         if self.state.status == "rescheduling":
@@ -137,11 +137,7 @@ def close_calls_that_will_not_run(plan: Plan) -> list[Entry]:
 
 def start_ready_calls(plan: Plan) -> list[Entry]:
     """Logged first, so that a successor can tell a call that may have been sent from one that was not."""
-    return [
-        entry("call.started", tool_use_id=call.id)
-        for call in plan.state.calls.values()
-        if call.phase == "ready" and (call.by_client or plan.state.status == "running")
-    ]
+    return [entry("call.started", tool_use_id=call.id) for call in plan.state.startable()]
 
 
 def go_on_or_stop(plan: Plan) -> list[Entry]:

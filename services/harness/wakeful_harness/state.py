@@ -4,6 +4,7 @@ It holds only what decisions depend on, so that it stays small enough to copy fo
 What the model is shown is folded apart from it, in `transcript.py`.
 """
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,7 @@ from wakeful.jsontext import Json
 #   asking --deny--> refused --result--> (closed)
 Phase = Literal["asking", "with_client", "ready", "started", "refused"]
 
+MEDIA_TYPES = ("image", "document")
 CONTINUED_STOP_REASONS = ("max_tokens", "pause_turn")
 
 
@@ -34,6 +36,10 @@ class Call(Struct, frozen=True):
     def by_client(self) -> bool:
         return self.type == "client.tool_use"
 
+    @property
+    def blocks_later_calls(self) -> bool:
+        return self.type == "agent.tool_use" and self.phase == "asking"
+
 
 @dataclass
 class State:
@@ -45,6 +51,7 @@ class State:
     interrupted: bool = False
     ending: Json | None = None  # Why the turn must stop, once its calls are closed.
     retry_at: float = 0
+    media: int = 0  # Images and documents that the model is still shown.
     # Streaks, each of which has a cap.
     failures: int = 0
     continuations: int = 0
@@ -68,10 +75,10 @@ class State:
             case "model.reply":
                 self._fold_reply(body)
             case "agent.tool_use" | "agent.custom_tool_use" | "client.tool_use":
-                self.calls[entry.id] = _new_call(entry)
+                self.calls[entry.id] = _new_call(entry, must_wait=self._holds_up_sandbox())
             case "agent.tool_result" | "user.custom_tool_result":
                 del self.calls[body.get("tool_use_id") or body["custom_tool_use_id"]]
-                self.owes_reply = True
+                self._fold_input(body)
             case "client.tool_result":
                 del self.calls[body["tool_use_id"]]
             case "call.started":
@@ -81,13 +88,14 @@ class State:
                 call = self.calls[body["tool_use_id"]]
                 self.calls[call.id] = _confirmed(call, body)
             case "user.message":
-                self.owes_reply = True
+                self._fold_input(body)
             case "user.interrupt":
                 self.interrupted = self.status != "idle"
             case "context.start":
                 self.has_context = True
             case "context.repair":
                 self.repairs += (body["drop"],)
+                self.media -= body.get("count", 0)
             case "model.failed" if body["retry_at"] is None:
                 self.ending = {"stop_reason": {"type": "retries_exhausted"}}
             case "model.failed":
@@ -104,6 +112,19 @@ class State:
         self.calls.update((call.id, replace(call, position=position)) for call in started)
         return {call.id for call in started}
 
+    def startable(self) -> list[Call]:
+        """A built-in call never overtakes one that waits for its confirmation: it may depend on it."""
+        in_turn = itertools.takewhile(lambda call: not call.blocks_later_calls, self.agent_calls("asking", "ready"))
+        agents = [call for call in in_turn if call.phase == "ready"] if self.status == "running" else []
+        return agents + [call for call in self.calls.values() if call.by_client and call.phase == "ready"]
+
+    def _holds_up_sandbox(self) -> bool:
+        return any(call.blocks_later_calls for call in self.calls.values())
+
+    def _fold_input(self, body: Json) -> None:
+        self.owes_reply = True
+        self.media += sum(block["type"] in MEDIA_TYPES for block in body.get("content") or ())
+
     def _fold_reply(self, reply: Json) -> None:
         self.owes_reply = reply["stop_reason"] in CONTINUED_STOP_REASONS
         self.continuations = self.continuations + 1 if self.owes_reply else 0
@@ -118,10 +139,10 @@ class State:
         self.failures, self.continuations, self.repairs = 0, 0, ()
 
 
-def _new_call(entry: Entry) -> Call:
+def _new_call(entry: Entry, must_wait: bool) -> Call:
     name, input = entry.body["name"], entry.body["input"]
     match entry.type, entry.body.get("evaluated_permission"):
-        case "agent.tool_use", "allow":
+        case "agent.tool_use", "allow" if not must_wait:
             return Call(entry.id, entry.type, name, input, "started", entry.position)
         case "agent.custom_tool_use", "allow":
             return Call(entry.id, entry.type, name, input, "with_client")

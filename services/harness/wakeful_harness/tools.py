@@ -1,13 +1,16 @@
 """Gets a call's output from the sandbox service, through its restarts."""
 
 import asyncio
+import logging
 import time
 
 from wakeful import media
 from wakeful.contracts.sandbox import SandboxService, ToolCall, ToolOutput
-from wakeful.errors import Unavailable
+from wakeful.errors import LeaseLost, Unavailable
 from wakeful.events import text_content
 from wakeful.tasks import until_available
+
+logger = logging.getLogger(__name__)
 
 _REPORT_OUTAGE_AFTER_SECONDS = 60
 _GIVE_UP_CANCELLING_AFTER_SECONDS = 10
@@ -27,6 +30,10 @@ async def execute(sandbox: SandboxService, call: ToolCall, by_client: bool) -> T
             if time.monotonic() > report_at:
                 return outage
             await asyncio.sleep(0.1)
+        except LeaseLost:
+            raise
+        except Exception as error:
+            return _failed(call, error)
 
 
 async def cancel(sandbox: SandboxService, call: ToolCall) -> ToolOutput:
@@ -37,6 +44,17 @@ async def cancel(sandbox: SandboxService, call: ToolCall) -> ToolOutput:
     except TimeoutError:
         unknown = "The user interrupted, and the sandbox could not be reached. The outcome of this call is unknown."
         return ToolOutput(text_content(unknown), is_error=True)
+    except LeaseLost:
+        raise
+    except Exception as error:
+        return _failed(call, error)
+
+
+def _failed(call: ToolCall, error: Exception) -> ToolOutput:
+    """The call must get a result all the same, or each later turn would fail on it again."""
+    logger.error("The call %s failed", call.id, exc_info=error)
+    text = f"Wakeful failed with {type(error).__name__} while handling this call. Its outcome is unknown."
+    return ToolOutput(text_content(text), is_error=True)
 
 
 async def _fit_for_the_model(output: ToolOutput) -> ToolOutput:

@@ -4,12 +4,15 @@ Thinking blocks and the prompt cache are bound to everything before them. So the
 same conversation in every release: what this file makes of an entry is part of the stored format.
 """
 
+import itertools
 import re
 from collections import deque
+from collections.abc import Iterator
 
 from wakeful.events import Entry, text_content
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_harness.reply import THINKING_TYPES
+from wakeful_harness.state import MEDIA_TYPES
 
 EMPTY_RESULT = "(no output)"
 
@@ -92,8 +95,9 @@ class Transcript:
     def _repair(self, repair: Json) -> None:
         turns = [loads(turn) for turn in (*self._turns, self._open_turn())]
         breaks_thinking = repair["drop"] == "thinking"
-        for path in filter(None, map(_BLOCK_PATH.fullmatch, repair.get("paths", ()))):
-            turn, *place = (int(index) for index in path.groups() if index)
+        paths = filter(None, map(_BLOCK_PATH.fullmatch, repair.get("paths", ())))
+        places = [[int(index) for index in path.groups() if index] for path in paths]
+        for turn, *place in places + list(itertools.islice(_media_places(turns), repair.get("count", 0))):
             if turn < len(turns) and turns[turn]["role"] == "user":
                 _replace_block(turns[turn]["content"], place, repair["note"])
                 breaks_thinking |= turn < len(self._turns)
@@ -120,6 +124,14 @@ def _result_block(call_id: str, result: Json) -> Json:
     content = _without_blanks(result.get("content") or []) or text_content(EMPTY_RESULT)
     block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
     return block | {"is_error": True} if result.get("is_error") else block
+
+
+def _media_places(holders: list[Json]) -> Iterator[list[int]]:
+    for index, holder in enumerate(holders):
+        if holder.get("type") in MEDIA_TYPES:
+            yield [index]
+        elif holder.get("role") == "user" or holder.get("type") == "tool_result":
+            yield from ([index, *inner] for inner in _media_places(holder["content"]))
 
 
 def _replace_block(content: list[Json], place: list[int], note: str) -> None:

@@ -144,4 +144,6 @@ class _Server:
     def _failure(self, action: str) -> SetupError:
         lines = ["no output", *self._log.read_text(errors="replace").splitlines()[-10:]]
         cause = next((line for line in reversed(lines) if "FATAL" in line or "error" in line), lines[-1])
+        if os.geteuid() == 0 and "Permission denied" in cause:
+            return SetupError(f"As root, Postgres cannot enter another user's folders ({cause}). Run without sudo.")
         return SetupError(f"Cannot {action} embedded Postgres ({cause}). See {self._log}, or set WAKEFUL_DATABASE_URL.")

@@ -18,6 +18,7 @@ from wakeful_session.service import Sessions
 
 BETA = "managed-agents-2026-04-01"
 MAX_BODY_BYTES = 32 * 2**20
+MAX_BODY_VALUES = 50_000  # Each can cost a validation error, and those are built on the event loop.
 _MAX_KEY_LENGTH = 255
 
 
@@ -92,9 +93,9 @@ class _JsonRequest(Request):
         if not self.headers.get("content-type", "").lower().startswith("application/json"):
             raise InvalidRequest("content-type: must be application/json.")
         try:
-            self._json = loads_untrusted(self._body.removeprefix(codecs.BOM_UTF8))
+            self._json = loads_untrusted(self._body.removeprefix(codecs.BOM_UTF8), MAX_BODY_VALUES)
         except ValueError as error:
-            raise InvalidRequest(f"The request body is not valid UTF-8 JSON: {error}.") from None
+            raise InvalidRequest(f"The request body cannot be read as UTF-8 JSON: {error}.") from None
 
 
 class Route(APIRoute):

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -18,6 +18,7 @@ T = TypeVar("T")
 Order = Literal["asc", "desc"]
 CursorNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _CursorId = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
+_NOT_A_CURSOR = "page: this is not a cursor of this list."
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -64,7 +65,7 @@ def read_cursor(page: str, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(page.removeprefix("page_") + "=="), type=shape)
     except ValueError:
-        raise InvalidRequest("page: this is not a cursor of this list.") from None
+        raise InvalidRequest(_NOT_A_CURSOR) from None
 
 
 def check_order(cursor_order: Order, order: Order) -> None:
@@ -89,9 +90,11 @@ async def resource_page(
         where.append("archived_at IS NULL")
     backwards = False
     if query.page:
-        made_for, backwards, *edge = read_cursor(query.page, tuple[Order, bool, datetime, _CursorId])
+        made_for, backwards, moment, edge_id = read_cursor(query.page, tuple[Order, bool, datetime, _CursorId])
         check_order(made_for, order)
-        arguments += edge
+        if moment.utcoffset() != timedelta():
+            raise InvalidRequest(_NOT_A_CURSOR)
+        arguments += [moment, edge_id]
     ascending = (order == "asc") != backwards
     if query.page:
         where.append(f"(created_at, id) {'>' if ascending else '<'} (${len(arguments) - 1}, ${len(arguments)})")
