@@ -1,5 +1,7 @@
 """`wakeful demo`: a scripted agent fixes a failing test while its harness is killed in mid-command."""
 
+import signal
+import sys
 import time
 
 from wakeful import Wakeful
@@ -49,6 +51,8 @@ _SCRIPT = [
 
 
 def demo() -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # The services we start must end with us.
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     terminal = Terminal()
     terminal.say("The model in this demo is SCRIPTED: its replies are fixed, and no API is called.", "bold yellow")
     terminal.say("Postgres, the services, the sandbox and the crash are real. Starting them...\n", "dim")

@@ -43,7 +43,7 @@ async def _run(settings: Settings, task: str, model: str, system: str | None) ->
                 terminal.show(event)
                 if event.type == "session.status_idle":
                     return 0 if event.data["stop_reason"]["type"] == "end_turn" else 1
-        except asyncio.CancelledError:
+        except BaseException:  # Ctrl-C, or an output that has been closed.
             await _interrupt(client, session_id, terminal)
             raise
     return 1

@@ -75,6 +75,8 @@ def test_images_and_pdfs_are_known_by_content(box, data, kind, media_type):
         pytest.param(b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc", id="case 29, last line"),
         pytest.param(b"a\r\nb\r\n", "\nb", "\nB", b"a\r\nB\r\n", id="case 29, starts at a line end"),
         pytest.param(b"a\r\nb\nc\nd\r\n", "b\nc", "B\nC", b"a\r\nB\nC\nd\r\n", id="case 29, mixed"),
+        pytest.param(b"a\r\nb\r\n", "a\r\nb", "A\nB", b"A\r\nB\r\n", id="case 29, only the old text as read"),
+        pytest.param(b"a\r\nb\r\n", "a\r\nb\r\n", "a\nb\n", b"a\nb\n", id="converting on purpose"),
         pytest.param(b"a\r\nb\r\n", "a\r\nb", "A\r\nB", b"A\r\nB\r\n", id="CRLF as read"),
         pytest.param(b"\xef\xbb\xbfa\n", "a", "\\1é", b"\xef\xbb\xbf\\1\xc3\xa9\n", id="byte-order mark"),
     ],
@@ -100,3 +102,18 @@ def test_replace_all(box):
     box.put("f", b"x x")
     box.use("edit", file_path="f", old_string="x", new_string="xx", replace_all=True)
     assert box.get("f") == b"xx xx"
+
+
+@pytest.mark.parametrize(
+    ("data", "old", "complaint"),
+    [(b"}\n}\n}\n", "}\n}\n", "occurs 2 times"), ("表".encode("shift_jis"), "\\", "split")],
+)
+def test_an_ambiguous_edit_is_refused(box, data, old, complaint):
+    box.put("f", data)
+    assert complaint in box.use("edit", file_path="f", old_string=old, new_string="/").text
+    assert box.get("f") == data
+
+
+def test_text_that_is_not_utf8_is_read_with_a_warning(box):
+    box.put("f", "Müller".encode("cp1252"))
+    assert box.use("read", file_path="f").text.startswith("[This is not UTF-8")

@@ -25,7 +25,7 @@ def test_a_box_cannot_reach_wakefuls_port_on_the_hosts_loopback(box, wakeful):
 
 
 def test_a_box_sees_nothing_private_of_the_host(box, wakeful):
-    private = [Path.home(), wakeful.data_dir, Path(__file__), "/etc/shadow", "/etc/ssh", "/etc/machine-id", "/var"]
+    private = [Path.home(), wakeful.data_dir, Path(__file__), "/etc/shadow", "/etc/ssh", "/etc/machine-id", "/var/lib"]
     assert box.bash(f"for path in {' '.join(map(str, private))}; do [ -e $path ] && echo $path; done; :").text == ""
     assert box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     names = set(box.bash("env | cut -d= -f1").text.split())

@@ -12,12 +12,14 @@ from wakeful_sandbox.hand import processes, search
         ("*.py", ["top.py"]),
         ("**/*.py", ["src/deep/b.py", "src/a.py", "top.py"]),
         ("src/*.{py,js}", ["src/c.js", "src/a.py"]),
-        ("src/**", ["src/c.js", "src/deep/b.py", "src/a.py"]),
+        ("src/deep/**", ["src/deep/b.py"]),
+        ("*/", ["src/"]),
+        ("**/deep", ["src/deep/"]),
         ("./*/deep/[ab].py", ["src/deep/b.py"]),
     ],
 )
 def test_glob_lists_the_newest_first_and_follows_no_loop(box, pattern, expected):
-    box.bash("mkdir -p src/deep; ln -s .. src/loop")
+    box.bash("mkdir -p src/{deep,.git}; touch src/.git/hook.py; ln -s .. src/loop")
     box.bash("n=0; for f in top.py src/a.py src/deep/b.py src/c.js; do touch -d @$((++n)) $f; done")
     assert box.use("glob", pattern=pattern).text.splitlines() == [f"/workspace/{name}" for name in expected]
 
@@ -39,9 +41,11 @@ def test_grep_numbers_lines_and_takes_its_pattern_as_text(box):
     box.bash(r"mkdir .git; echo '--x1' > .git/skipped; printf 'a\r\n--x1\r\n' > .hidden")
     assert box.use("grep", pattern=r"--x\d$").text.splitlines() == ["/workspace/.hidden:2:--x1"]
     nothing = box.use("grep", pattern="$(touch pwned)x")
-    assert (nothing.text, nothing.is_error) == ("No matches.", False)
+    assert (nothing.text[:11], nothing.is_error) == ("No matches.", False)
     assert box.use("grep", pattern="(").text.startswith("pattern:")
     assert box.use("grep", pattern="a", path="missing").is_error
+    box.bash("chmod 000 .hidden")
+    assert box.use("grep", pattern="a", path=".hidden").is_error
 
 
 def test_grep_output_is_capped(box):

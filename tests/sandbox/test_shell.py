@@ -34,6 +34,8 @@ def test_case_24_a_command_cannot_swallow_or_silence_the_next(box, command):
         ("cat <<EOF\nbody", "here-document at line 1 delimited by end-of-file"),
         ("echo 'open", "^bash: line 1: unexpected EOF while looking for matching"),
         ("if true; then", "syntax error"),
+        ("x=$(cat <<EOF\nbody", "unexpected EOF"),
+        ('echo "$(cat <<EOF\nbody\nEOF\n)"', "^body\n$"),
         ("echo continued \\", "^continued\n$"),
     ],
 )
@@ -126,3 +128,16 @@ def test_bad_input_names_its_field(box, input, complaint):
     result = box.use("bash", **input)
     assert result.is_error
     assert result.text.startswith(complaint)
+
+
+@pytest.mark.parametrize("idiom", ["[ -f missing ] && echo found", "! true"])
+def test_set_e_spares_what_it_spares_in_any_shell(box, idiom):
+    box.bash("set -e; kept=yes")
+    assert box.bash(idiom).text == "[Exit status 1]"
+    assert box.bash("echo $kept; false; echo not reached").text.startswith("yes\n[The shell exited")
+
+
+def test_restart_ends_the_jobs_of_a_shell_that_has_exited(box):
+    box.bash("sleep 600 & exit")
+    box.use("bash", restart=True)
+    assert box.bash("sleep 0.1; cat /proc/[0-9]*/comm | grep -c sleep").text.startswith("0\n")

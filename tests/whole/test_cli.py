@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.support import eventually
@@ -147,3 +148,23 @@ def test_a_port_in_use_gets_one_line(start):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         _, _, complaints = outcome(start("serve", "--port", str(taken.getsockname()[1])))
     assert re.fullmatch(r"Cannot listen on .*Choose another --port.*\n", complaints)
+
+
+def test_closing_runs_output_interrupts_the_agent(start, model, wakeful):
+    model.script = lambda _: Reply(call("bash", command="sleep 0.1"))
+    process = start("run", "Do it", WAKEFUL_URL=wakeful.url, WAKEFUL_API_KEY=wakeful.api_key)
+    session_id = process.stdout.readline().split()[1]
+    process.stdout.close()
+    process.wait()
+    assert wakeful.client.get_session(session_id).status == "idle"
+
+
+def test_the_demo_leaves_nothing_running_when_its_terminal_closes(start):
+    process = start("demo")
+    while "bash:" not in (process.stdout.readline() or pytest.fail("the demo ended")):
+        pass
+    started = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGHUP)
+    outcome(process)
+    assert len(started) > 5
+    assert psutil.wait_procs(started, timeout=10)[1] == []

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from tests.support import image_block, text
-from wakeful.testing import Reply, call, thinking
+from wakeful.testing import Reply, ScriptedModel, call, thinking
 
 USE = {"type": "tool_use", "id": "t", "name": "n", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "t", "content": text("r")}
@@ -70,3 +70,9 @@ def test_the_official_sdk_reads_it_and_its_thinking_is_bound_to_the_prefix(model
     for changed in ({"system": "New"}, {"tools": []}, {"messages": [user(*text("Hello")), *later]}):
         assert post(model, **{"tools": [TOOL], "messages": [HI, *later]} | changed).status_code == 400
         assert "signature" in model.violations.pop()
+
+
+def test_an_exception_in_a_script_is_not_retried_and_not_lost():
+    with pytest.raises(ZeroDivisionError), ScriptedModel(lambda _: 1 / 0) as broken:
+        status = post(broken).status_code
+    assert status == 400

@@ -36,6 +36,7 @@ class ScriptedModel:
         """Why requests were refused for breaking the API's rules."""
         self._injected: deque[Step] = deque()
         self._cached: set[str] = set()
+        self._script_error: Exception | None = None
 
     def inject(self, *steps: Step) -> None:
         """Has each step answer one of the next requests, ahead of the script."""
@@ -56,6 +57,8 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
+        if self._script_error:
+            raise self._script_error
 
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=rules.MAX_REQUEST_BYTES)
@@ -101,7 +104,13 @@ class ScriptedModel:
 
     def _scripted(self, request: Request) -> Step:
         if callable(self.script):
-            return self.script(request)
+            try:
+                return self.script(request)
+            except HttpError:
+                raise
+            except Exception as error:  # As a 500 it would be retried for minutes.
+                self._script_error = self._script_error or error
+                return HttpError(400, "invalid_request_error", f"The script raised {error!r}")
         if request.turn >= len(self.script):
             return HttpError(400, "invalid_request_error", f"The script has no reply number {request.turn + 1}.")
         return self.script[request.turn]

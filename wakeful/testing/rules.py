@@ -152,7 +152,7 @@ def _check_media(messages: list[Json]) -> None:
         try:
             with Image.open(io.BytesIO(base64.b64decode(source["data"], validate=True))) as image:
                 code = "image_dimensions_too_large" if max(image.size) > max_side else None
-                if source["media_type"] != image.get_format_mimetype():
+                if source["media_type"] != f"image/{str(image.format).replace('MPO', 'JPEG').lower()}":
                     code = "media_processing_failed"
         except (OSError, ValueError):
             code = "media_processing_failed"

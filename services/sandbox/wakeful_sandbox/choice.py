@@ -35,7 +35,7 @@ def _remedy(failure: str) -> str:
     if "python3" in failure:
         return "install the system's Python (sudo apt install python3)"
     if "Unknown option" in failure:
-        return "install bubblewrap 0.8 or newer"
+        return "install bubblewrap 0.8 or newer, as in Debian 12 and Ubuntu 24.04"
     if _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1":
         return "AppArmor blocks bubblewrap until it has a profile, which scripts/start installs"
     return "allow unprivileged user namespaces on this machine"

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 MAX_SAVED_BYTES = 16 * 2**20
 
 _READ_BYTES = 2**20  # No pipe holds more, so one read takes all that was written before it.
+_STRAGGLER_SECONDS = 0.03
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -44,6 +45,14 @@ class Capture:
         """What a background job writes after this is read and dropped, so that the job neither blocks nor dies."""
         self._read()
         self._finished = True
+
+    async def finish_soon(self) -> None:
+        """Gives a writer that the command did not wait for, such as `>(tee log)`, a moment to catch up."""
+        self._read()
+        self._read()
+        if self._descriptor is not None:
+            await asyncio.sleep(_STRAGGLER_SECONDS)
+        self.finish()
 
     def start(self) -> str:
         return _decode(self._start, is_whole=self.size <= self._keep)

@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from typing import BinaryIO
 
-from .results import Json, ToolError, media_result, text_result
+from .results import Json, ToolError, media_result, text_result, with_notice
 
 MAX_TEXT_BYTES = 110_000
 MAX_EDIT_BYTES = 16 * 2**20
@@ -18,23 +18,26 @@ MAX_MEDIA_BYTES = 30 * 2**20  # The harness scales images down, and has its own 
 
 _IMAGE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_NOT_UTF8 = "This is not UTF-8, so some characters are shown as \ufffd. Do not write them back: convert it with iconv."
 _CHUNK_BYTES = 2**20
 
 
 def read(path: str, view_range: list[int] | None) -> Json:
     with _open_regular(path) as file:
         start = file.read(MAX_TEXT_BYTES + 1)
-        if _IMAGE.match(start) or start.startswith(b"%PDF-"):
+        is_pdf = start.startswith(b"%PDF-") or (path.lower().endswith(".pdf") and b"%PDF-" in start[:1024])
+        if is_pdf or _IMAGE.match(start):
             data = start + file.read(MAX_MEDIA_BYTES)
             if len(data) > MAX_MEDIA_BYTES:
                 raise ToolError(f"{path} is larger than {MAX_MEDIA_BYTES // 2**20} MiB.")
-            return media_result("document" if data.startswith(b"%") else "image", base64.b64encode(data).decode())
+            return media_result("document" if is_pdf else "image", base64.b64encode(data).decode())
         _refuse_unless_text(path, start)
         data = start if view_range is None else _read_lines(file, view_range)
     if len(data) > MAX_TEXT_BYTES:
         advice = "Ask for fewer lines, or use bash." if view_range else "Read it in parts, with `view_range`."
         raise ToolError(f"That is more than {MAX_TEXT_BYTES:,} bytes of {path}. {advice}")
-    return text_result(data.decode("utf-8-sig", errors="replace"))
+    result = text_result(data.decode("utf-8-sig", errors="replace"))
+    return result if _is_utf8(data) else with_notice(_NOT_UTF8, result)
 
 
 def write(path: str, content: str) -> Json:
@@ -53,25 +56,41 @@ def edit(path: str, old_string: str, new_string: str, replace_all: bool) -> Json
         raise ToolError(f"{path} is larger than {MAX_EDIT_BYTES // 2**20} MiB. Edit it with bash.")
     _refuse_unless_text(path, data)
     old, new = old_string.encode(), new_string.encode()
-    is_utf8 = data.decode(errors="ignore").encode() == data
+    is_utf8 = _is_utf8(data)
     if not is_utf8 and not (old + new).isascii():
         raise ToolError(f"{path} is not UTF-8, so only ASCII text can be edited in it. Convert it with iconv first.")
     # Models write LF whatever the file has, so a bare LF matches either ending.
     lines = re.split(rb"(?<!\r)\n", old)
     pattern = re.compile(rb"\r?\n".join(map(re.escape, lines)))
-    count = len(pattern.findall(data))
-    if not count:
+    matches = list(pattern.finditer(data))
+    if not matches:
         raise ToolError(f"old_string was not found in {path}.")
+    count = len(matches)
+    # In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII.
+    if not is_utf8 and any(
+        re.match(rb"[\x80-\xff][@-~]", data[each.start() - 1 : each.start() + 1]) for each in matches
+    ):
+        raise ToolError(f"{path} is not UTF-8, and this edit could split a character. Convert it with iconv first.")
+    if (
+        count == 1
+        and not replace_all
+        and pattern.search(data, matches[0].start() + 1 + matches[0][0].startswith(b"\r"))
+    ):
+        count = 2  # They overlap.
     if count > 1 and not replace_all:
         raise ToolError(f"old_string occurs {count} times in {path}. Make it longer, or set `replace_all`.")
     new_with_crlf = re.sub(rb"(?<!\r)\n", b"\r\n", new)
-    follows_file = b"\n" in new and b"\r\n" not in old and b"\r\n" in data
+    follows_file = b"\n" in new and b"\r\n" in data and old.replace(b"\r\n", b"\n") != new  # unless converting
 
     def replacement(match: re.Match[bytes]) -> bytes:
         return new_with_crlf if follows_file and _line_ends_in_crlf(data, match.start()) else new
 
     _replace_contents(path, pattern.sub(replacement, data))
     return text_result(f"Replaced {count} occurrence{'s' * (count > 1)} in {path}.")
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _line_ends_in_crlf(data: bytes, offset: int) -> bool:

@@ -17,11 +17,16 @@ class Process:
         self.popen = popen
         self.exited = asyncio.Event()
 
+    def session(self) -> set[int]:
+        """It, and all that it started and that did not leave by `setsid`."""
+        reused = self.exited.is_set() and os.path.exists(f"/proc/{self.popen.pid}")
+        return set() if reused else {pid for pid in _pids() if _session_of(pid) == self.popen.pid}
+
     def kill_session(self) -> None:
         """By session and not by group, since programs such as `timeout` leave their group."""
         doomed: set[int] = set()
         # Once more each time, for the children that were forked meanwhile.
-        while members := {pid for pid in _pids() if _session_of(pid) == self.popen.pid} - doomed:
+        while members := self.session() - doomed:
             doomed |= members
             for pid in members:
                 with suppress(ProcessLookupError):

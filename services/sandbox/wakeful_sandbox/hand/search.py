@@ -21,6 +21,7 @@ MAX_GREP_BYTES = 100 * 1024
 _MAX_ALTERNATIVES = 256
 _GREP_SECONDS = 120
 
+_NO_MATCHES = "No matches. Binary and git-ignored files may be skipped, and text is matched as UTF-8."
 _INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
@@ -34,7 +35,9 @@ def glob(pattern: str, root: str, is_cancelled: Callable[[], bool]) -> Json:
             raise ToolError("pattern: must be relative and without `..`. Give the folder as `path`.")
         for match in _matches(root, parts, is_cancelled):
             with suppress(OSError):
-                modified[match.path] = match.stat(follow_symlinks=False).st_mtime
+                if alternative.endswith("/") and not match.is_dir():
+                    continue
+                modified[match.path + "/" * match.is_dir()] = match.stat(follow_symlinks=False).st_mtime
     lines = heapq.nsmallest(MAX_GLOB_RESULTS, modified, key=lambda path: (-modified[path], path))
     if len(modified) > len(lines):
         lines.append(f"[These are the newest {len(lines)} of {len(modified):,} matches.]")
@@ -56,7 +59,7 @@ def _without_braces(pattern: str) -> list[str]:
 
 
 def _matches(root: str, parts: list[str], is_cancelled: Callable[[], bool]) -> Iterator[os.DirEntry[str]]:
-    """Lists each folder once, tracking which parts of the pattern could come next. `**` follows no link."""
+    """Lists each folder once, tracking which parts of the pattern could come next. `**` skips links and `.git`."""
     if parts[-1] == "**":
         parts = [*parts, "*"]
     matchers = [re.compile(fnmatch.translate(part)).match for part in parts]
@@ -71,14 +74,15 @@ def _matches(root: str, parts: list[str], is_cancelled: Callable[[], bool]) -> I
                 upcoming.add(index + 1)
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
+                if last in upcoming and matchers[last](entry.name):
+                    yield entry
                 if not entry.is_dir():
-                    if last in upcoming and matchers[last](entry.name):
-                        yield entry
                     continue
+                is_passed_by = entry.is_symlink() or entry.name == ".git"
                 inside = {
                     index if parts[index] == "**" else index + 1
                     for index in upcoming - {last}
-                    if (not entry.is_symlink() if parts[index] == "**" else matchers[index](entry.name))
+                    if (not is_passed_by if parts[index] == "**" else matchers[index](entry.name))
                 }
                 if inside:
                     folders.append((entry.path, inside))
@@ -88,6 +92,8 @@ async def grep(pattern: str, path: str, cancelled: asyncio.Event) -> Json:
     """In a process of its own, so that a pattern that never ends can be stopped."""
     if not (os.path.isdir(path) or os.path.isfile(path)):
         raise ToolError(f"path: {path} is not a file or folder.")
+    if not os.access(path, os.R_OK):
+        raise ToolError(f"path: {path} cannot be read.")
     if shutil.which("rg"):
         command = ["rg", "--no-config", "--hidden", "--glob=!.git", "--crlf", "--no-heading"]
         command += ["--max-columns=500", "--max-columns-preview"]
@@ -108,4 +114,4 @@ async def grep(pattern: str, path: str, cancelled: asyncio.Event) -> Json:
         return text_result(f"{whole_lines}\n[Cut at {MAX_GREP_BYTES // 1024} KiB. Narrow the search.]")
     if not finished:
         raise ToolError(f"{found.start()}[The search was stopped after {_GREP_SECONDS} s.]")
-    return text_result(found.start() or "No matches.")
+    return text_result(found.start() or _NO_MATCHES)

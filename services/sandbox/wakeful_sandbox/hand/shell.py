@@ -27,9 +27,10 @@ _SAVED_OUTPUT = "/tmp/wakeful-output"
 _FRESH_SHELL = f"The next call gets a new shell, in {WORKSPACE}."
 _TERMINAL_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
+# `&& :` keeps `set -e` from acting on the status of `source` itself. Behind `builtin`, it still acts inside.
 _WRAPPER = (
     "\\builtin export WAKEFUL_CALL_ID={call_id}\n"
-    "\\builtin source {folder}/command </dev/null >|{folder}/stdout 2>|{folder}/stderr\n"
+    "\\builtin source {folder}/command </dev/null >|{folder}/stdout 2>|{folder}/stderr && \\builtin :\n"
     '\\builtin echo "{call_id} $?"\n'
 )
 
@@ -37,8 +38,11 @@ _WRAPPER = (
 class Shell:
     def __init__(self) -> None:
         self._bash: _Bash | None = None
+        self._ended: list[processes.Process] = []  # Shells that have exited, whose jobs may run on.
 
     async def run(self, command: str, call_id: str, timeout: float, cancelled: asyncio.Event) -> Json:
+        if complaint := _open_substitution(command):
+            return text_result(complaint, is_error=True)
         notice = ""
         if self._bash and self._bash.process.exited.is_set():
             notice = "[The shell had ended since the last call. This ran in a new one.]\n"
@@ -52,10 +56,11 @@ class Shell:
             bash.send(call_id, _WRAPPER.format(call_id=call_id, folder=folder))
             await processes.first_of([bash.answered, bash.process.exited, cancelled], timeout)
             status, footer = await self._conclude(bash, timeout, cancelled)
-            for name, capture in (("stdout", stdout), ("stderr", stderr)):
+            for name in ("stdout", "stderr"):
                 # If the shell never opened the pipe, this is what lets its reader see an end.
                 _open_and_close(f"{folder}/{name}")
-                capture.finish()
+            await stdout.finish_soon()
+            stderr.finish()
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         output = _joined((stdout, stderr) if status == 0 else (stderr, stdout)).replace(f"{folder}/command", "bash")
@@ -68,6 +73,8 @@ class Shell:
             self._bash.process.kill_session()
             await self._bash.process.exited.wait()
             self._discard()
+        while self._ended:
+            self._ended.pop().kill_session()
 
     async def _conclude(self, bash: _Bash, timeout: float, cancelled: asyncio.Event) -> tuple[int | None, str]:
         if bash.answered.is_set():
@@ -84,6 +91,7 @@ class Shell:
     def _discard(self) -> None:
         if self._bash:
             self._bash.close()
+            self._ended = [each for each in (*self._ended, self._bash.process) if each.session()]
         self._bash = None
 
 
@@ -125,6 +133,14 @@ class _Bash:
         if line := re.search(rb"%b (\d+)\n" % self._call_id.encode(), self._heard):
             self.status = int(line[1])
             self.answered.set()
+
+
+def _open_substitution(command: str) -> str:
+    """A here-document left open inside `$(` corrupts bash 5.2, which then crashes in the next command."""
+    if "$(" not in command or "<<" not in command:
+        return ""
+    check = subprocess.run(["bash", "-n", "-O", "extglob"], input=command.encode(), capture_output=True)
+    return check.stderr.decode(errors="replace")[:MAX_OUTPUT_BYTES] if check.returncode else ""
 
 
 def _capture(folder: str, name: str, call_id: str) -> Capture:
