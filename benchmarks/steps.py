@@ -106,7 +106,10 @@ async def main(options: argparse.Namespace) -> None:
         stack.callback(mock.terminate)
         model_url = f"http://127.0.0.1:{port}"
         runtimes = {"DBOS": DbosRuntime(options.peer_python, urls["DBOS"], model_url, stack)}
-        for name, processes in {"Wakeful": [""], "Wakeful, split": ["session", "sandbox", "harness"]}.items():
+        for name, processes in {
+            "Wakeful": [""],
+            "Wakeful, split": ["session", "sandbox", "vault-proxy", "harness"],
+        }.items():
             installation = stack.enter_context(Installation(model_url, processes, {"DATABASE_URL": urls[name]}))
             runtimes[name] = WakefulRuntime(installation, stack)
 

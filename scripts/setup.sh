@@ -64,7 +64,7 @@ PROFILE
 # Arguments go to `uv sync`.
 set_up() {
     if [ "$(uname)" = Linux ]; then
-        need_programs bwrap=bubblewrap python3=python3 rg=ripgrep setpriv=util-linux
+        need_programs bwrap=bubblewrap python3=python3 rg=ripgrep git=git setpriv=util-linux
         need_apparmor_profile
     fi
     need_uv

@@ -1,10 +1,15 @@
+import asyncio
 import os
-from contextlib import ExitStack
+import threading
+from contextlib import AsyncExitStack, ExitStack
 
+import asyncpg
 import pytest
 
 from tests.support import Chat, http_client, official_client
+from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
+from wakeful_session.embedded import embedded_postgres
 
 for name in list(os.environ):
     if name.startswith(("ANTHROPIC_", "WAKEFUL_")):
@@ -75,4 +80,31 @@ def chat(wakeful, official, model, stack):
 @pytest.fixture
 def install(model, stack):
     """Makes an installation for one test, with these processes and settings."""
-    return lambda *processes, **settings: stack.enter_context(Installation(model.url, processes or [""], settings))
+
+    def start(*processes, **settings):
+        shared = {"ENCRYPTION_KEY": "the same for installations that share a database"}
+        return stack.enter_context(Installation(model.url, processes or [""], shared | settings))
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    starting = stack.enter_async_context(embedded_postgres(tmp_path_factory.mktemp("pg")))
+    yield asyncio.run_coroutine_threadsafe(starting, loop).result()
+    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@pytest.fixture
+async def database_url(postgres):
+    name = new_id("test").lower()
+    admin = await asyncpg.connect(postgres)
+    await admin.execute(f"CREATE DATABASE {name}")
+    await admin.close()
+    return postgres.replace("/postgres?", f"/{name}?")

@@ -41,6 +41,15 @@ class TooLarge(WakefulError):
     type = "request_too_large"
 
 
+class RateLimited(WakefulError):
+    status = 429
+    type = "rate_limit_error"
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Unavailable(WakefulError):
     """A service or the database did not answer. The call may or may not have happened."""
 

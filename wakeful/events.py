@@ -59,9 +59,17 @@ def requires_action(call_ids: list[str]) -> Json:
     return {"type": "requires_action", "event_ids": call_ids}
 
 
+def error_object(type: str, message: str, retry_status: str = "retrying", **fields: object) -> Json:
+    return {"type": type, "message": message, "retry_status": {"type": retry_status}, **fields}
+
+
 def session_error(type: str, message: str, retry_status: str) -> Entry:
-    error = {"type": type, "message": message, "retry_status": {"type": retry_status}}
-    return entry("session.error", error=error)
+    return entry("session.error", error=error_object(type, message, retry_status))
+
+
+def answered_call(result: Json) -> str:
+    """The id of the call that a result's body answers, whichever kind it is."""
+    return str(result.get("tool_use_id") or result.get("mcp_tool_use_id") or result["custom_tool_use_id"])
 
 
 def session_usage(counts: Json) -> Json:

@@ -57,6 +57,12 @@ def _methods(contract: type) -> dict[str, _Method]:
     return methods
 
 
+def check_token(request: web.Request, token: str) -> None:
+    offered = request.headers.get("authorization", "").encode(errors="replace")
+    if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
+        raise web.HTTPUnauthorized
+
+
 def handler(contract: type, service: object, token: str) -> Callable[[web.Request], Awaitable[web.WebSocketResponse]]:
     """The route that serves `contract`. A call is cancelled when its connection drops."""
     methods = _methods(contract)
@@ -80,9 +86,7 @@ def handler(contract: type, service: object, token: str) -> Callable[[web.Reques
             await socket.send_bytes(reply)
 
     async def serve(request: web.Request) -> web.WebSocketResponse:
-        offered = request.headers.get("authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
-            raise web.HTTPUnauthorized
+        check_token(request, token)
         socket = web.WebSocketResponse(max_msg_size=0, compress=False)
         await socket.prepare(request)
         calls: dict[int, asyncio.Task[None]] = {}

@@ -7,17 +7,31 @@ from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeful.errors import SetupError
+from wakeful.hosts import host_and_port
 
-SecretName = Literal["api_key", "internal_token"]
+SecretName = Literal["api_key", "internal_token", "encryption_key"]
 
 # Marks Wakeful's own secrets, so that one is never sent to the model provider by mistake.
 SECRET_PREFIX = "wk_"
 
 NO_MODEL_KEY = "There is no model key: set ANTHROPIC_API_KEY or WAKEFUL_MODEL_API_KEY, and start again."
+
+
+def new_secret() -> str:
+    return f"{SECRET_PREFIX}{secrets.token_urlsafe(32)}"
+
+
+def sync_folder(folder: Path) -> None:
+    """A key must be on disk, name and all, before the database holds anything that needs it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Settings(BaseSettings):
@@ -30,6 +44,7 @@ class Settings(BaseSettings):
     url: str = "http://127.0.0.1:8420"
     session_url: str | None = None
     sandbox_url: str | None = None
+    vault_proxy_url: str | None = None
     sandbox: Literal["auto", "local"] = "auto"
     model_api_key: SecretStr | None = None
     model_base_url: str = "https://api.anthropic.com"
@@ -37,17 +52,31 @@ class Settings(BaseSettings):
     model_retry_seconds: float = Field(default=1, gt=0)
     model_silence_seconds: float = Field(default=120, gt=0)
     model_stall_seconds: float = Field(default=900, gt=0)
+    egress_allow_private: str = ""
+    egress_ca_file: FilePath | None = None
+    vault_database_url: SecretStr | None = None
+    encryption_key: SecretStr | None = None
+    # HashiCorp Vault or OpenBao, in place of Postgres as the store of secrets.
+    hashicorp_url: str | None = None
+    hashicorp_mount: str = "secret"
+    hashicorp_namespace: str | None = None
+    hashicorp_ca_file: FilePath | None = None
+    hashicorp_token: SecretStr | None = None
+    hashicorp_role_id: str | None = None
+    hashicorp_secret_id: SecretStr | None = None
+    hashicorp_kubernetes_role: str | None = None
+    hashicorp_kubernetes_token_file: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
     @field_validator("data_dir")
     @classmethod
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().resolve()
 
-    @field_validator("url", "session_url", "sandbox_url", "model_base_url")
+    @field_validator("url", "session_url", "sandbox_url", "vault_proxy_url", "model_base_url", "hashicorp_url")
     @classmethod
     def _http_url(cls, url: str | None) -> str | None:
-        if url and not url.startswith(("http://", "https://")):
-            raise ValueError("it must start with http:// or https://")
+        if url:
+            host_and_port(url)
         return url and url.rstrip("/")
 
     def model_key(self) -> str | None:
@@ -70,7 +99,7 @@ class Settings(BaseSettings):
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         saved = self.data_dir / name
         with tempfile.NamedTemporaryFile("w", dir=self.data_dir) as draft:
-            draft.write(f"{SECRET_PREFIX}{secrets.token_urlsafe(32)}\n")
+            draft.write(f"{new_secret()}\n")
             draft.flush()
             os.fsync(draft.fileno())
             try:
@@ -78,6 +107,7 @@ class Settings(BaseSettings):
             except FileExistsError:
                 if not self.secret(name):
                     raise SetupError(f"{saved} is empty. Delete it to have a new one generated.") from None
+        sync_folder(self.data_dir)
         return saved.read_text().strip()
 
 

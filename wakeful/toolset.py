@@ -6,16 +6,27 @@ from wakeful.jsontext import Json
 
 TOOLSET = "agent_toolset_20260401"
 SANDBOX_TOOLS = ("bash", "read", "write", "edit", "glob", "grep")
+WEB_TOOLS = ("web_fetch", "web_search")
 
 
 def enabled_tools(tools: list[Json]) -> Iterator[Json]:
-    """Each tool that the model may call, with its `name` and `permission_policy`."""
+    """Each built-in or custom tool that the model may call, with its `name` and `permission_policy`."""
     for tool in tools:
-        if tool["type"] != TOOLSET:
+        if tool["type"] == "custom":
             yield tool
-            continue
-        configs = {config["name"]: config for config in tool["configs"]}
-        for name in SANDBOX_TOOLS:
-            config = configs.get(name) or {**tool["default_config"], "name": name, "type": name}
-            if config["enabled"]:
-                yield config
+        elif tool["type"] == TOOLSET:
+            configs = (_config_of(tool, name) for name in SANDBOX_TOOLS + WEB_TOOLS)
+            yield from (config for config in configs if config["enabled"])
+
+
+def enabled_tool(tools: list[Json], name: str) -> Json | None:
+    return next((tool for tool in enabled_tools(tools) if tool["name"] == name), None)
+
+
+def mcp_tool_config(tools: list[Json], server: str, name: str) -> Json:
+    return _config_of(next(tool for tool in tools if tool.get("mcp_server_name") == server), name)
+
+
+def _config_of(toolset: Json, name: str) -> Json:
+    configured = (config for config in toolset["configs"] if config["name"] == name)
+    return next(configured, None) or {**toolset["default_config"], "name": name, "type": name}

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from wakeful import rpc
+from wakeful import handoff, rpc
 from wakeful.contracts.sandbox import SandboxService
 from wakeful.contracts.session import SessionService
+from wakeful.contracts.vault_proxy import Egress, VaultProxy
 from wakeful.errors import SetupError, Unavailable
 from wakeful.ids import new_id
 from wakeful.settings import Settings
@@ -20,6 +21,7 @@ from wakeful.tasks import until_available
 if TYPE_CHECKING:
     from wakeful_sandbox.service import Sandboxes
     from wakeful_session.service import Sessions
+    from wakeful_vault_proxy.service import Vault
 
 
 @dataclass
@@ -38,11 +40,17 @@ async def running(
         internal = stack.enter_context(_listen(host, internal_port, "--internal-port"))
         process = _Process(stack, settings)
         own_sessions = await process.start_sessions() if "session" in names else None
-        sessions: SessionService | None = own_sessions
-        if not sessions and names & {"harness", "sandbox"}:
-            sessions = await process.connect(SessionService, "session", settings.session_url)
-        own_sandboxes = await process.start_sandboxes(sessions) if sessions and "sandbox" in names else None
-        if sessions and "harness" in names:
+        sessions: SessionService = own_sessions or await process.connect(SessionService, "session")
+        vault: VaultProxy
+        if "vault-proxy" in names:
+            own_ports = [public.getsockname()[1] if public else port, internal.getsockname()[1]]
+            vault = own_vault = await process.start_vault(sessions, own_ports)
+            egress: Egress = own_vault.egress
+        else:
+            vault = await process.connect(VaultProxy, "vault-proxy")
+            egress = handoff.remote_egress(str(settings.vault_proxy_url), process.token)
+        own_sandboxes = await process.start_sandboxes(sessions, vault, egress) if "sandbox" in names else None
+        if "harness" in names:
             from wakeful_harness.service import open_harness
 
             harness_id = new_id("harness")
@@ -52,13 +60,13 @@ async def running(
                 await own_sessions.leases.drop(harness_id)
             if own_sessions and own_sandboxes:
                 stack.push_async_callback(_stop_boxes_if_alone, own_sessions, own_sandboxes, harness_id)
-            sandbox = own_sandboxes or await process.connect(SandboxService, "sandbox", settings.sandbox_url)
-            await stack.enter_async_context(open_harness(harness_id, sessions, sandbox, settings))
+            sandbox = own_sandboxes or await process.connect(SandboxService, "sandbox")
+            await stack.enter_async_context(open_harness(harness_id, sessions, sandbox, vault, settings))
         await process.serve_internal(internal, sessions)
         if own_sessions and public:
-            from wakeful_session.api.app import serve_api
+            from wakeful_session.api.app import create_app, serve_api
 
-            await stack.enter_async_context(serve_api(own_sessions, public))
+            await stack.enter_async_context(serve_api(create_app(own_sessions, vault, process.token), public))
         yield Addresses(_url(public) if public else None, _url(internal))
 
 
@@ -66,17 +74,17 @@ class _Process:
     def __init__(self, stack: AsyncExitStack, settings: Settings) -> None:
         self._stack = stack
         self._settings = settings
-        self._token = settings.ensure_secret("internal_token")
+        self.token = settings.ensure_secret("internal_token")
         self._internal = web.Application()
 
-    async def connect(self, contract: type, name: str, url: str | None) -> Any:
-        if not url:
-            raise SetupError(f"Set WAKEFUL_{name.upper()}_URL to the {name} service's internal address.")
-        return await self._stack.enter_async_context(rpc.connect(contract, f"{url}/rpc/{name}", self._token))
+    async def connect(self, contract: type, name: str) -> Any:
+        setting = f"{name.replace('-', '_')}_url"
+        if not (url := getattr(self._settings, setting)):
+            raise SetupError(f"Set WAKEFUL_{setting.upper()} to the {name} service's internal address.")
+        return await self._stack.enter_async_context(rpc.connect(contract, f"{url}/rpc/{name}", self.token))
 
     async def start_sessions(self) -> "Sessions":
         from wakeful_session.embedded import embedded_postgres
-        from wakeful_session.keys import install_key
         from wakeful_session.service import open_sessions
 
         if self._settings.database_url:
@@ -84,28 +92,36 @@ class _Process:
         else:
             url = await self._stack.enter_async_context(embedded_postgres(self._settings.data_dir))
         sessions = await self._stack.enter_async_context(open_sessions(url))
-        await install_key(sessions.database, self._settings.ensure_secret("api_key"))
-        self._internal.router.add_get("/rpc/session", rpc.handler(SessionService, sessions, self._token))
+        await sessions.keys.install_operator_key(self._settings.ensure_secret("api_key"))
+        self._internal.router.add_get("/rpc/session", rpc.handler(SessionService, sessions, self.token))
         return sessions
 
-    async def start_sandboxes(self, sessions: SessionService) -> "Sandboxes":
+    async def start_vault(self, sessions: SessionService, own_ports: list[int]) -> "Vault":
+        from wakeful_vault_proxy.service import open_vault
+
+        opening = open_vault(sessions, self._settings, vault_database_url(self._settings), own_ports)
+        vault = await self._stack.enter_async_context(opening)
+        self._internal.router.add_get("/rpc/vault-proxy", rpc.handler(VaultProxy, vault, self.token))
+        self._internal.router.add_get(handoff.ROUTE, handoff.handler(vault.accept, self.token))
+        return vault
+
+    async def start_sandboxes(self, sessions: SessionService, vault: VaultProxy, egress: Egress) -> "Sandboxes":
         from wakeful_sandbox.choice import choose_backend
         from wakeful_sandbox.service import open_sandboxes
 
         installation_id = await until_available(sessions.installation_id, warn_after=5)
         backend = await choose_backend(self._settings.data_dir, installation_id)
-        sandboxes = await self._stack.enter_async_context(open_sandboxes(sessions, backend))
-        self._internal.router.add_get("/rpc/sandbox", rpc.handler(SandboxService, sandboxes, self._token))
+        sandboxes = await self._stack.enter_async_context(open_sandboxes(sessions, backend, vault, egress))
+        self._internal.router.add_get("/rpc/sandbox", rpc.handler(SandboxService, sandboxes, self.token))
         return sandboxes
 
-    async def serve_internal(self, listener: socket.socket, sessions: SessionService | None) -> None:
+    async def serve_internal(self, listener: socket.socket, sessions: SessionService) -> None:
         async def healthz(_: web.Request) -> web.Response:
             return web.json_response({"status": "ok"})
 
         async def readyz(request: web.Request) -> web.Response:
             try:
-                if sessions:
-                    await sessions.installation_id()
+                await sessions.installation_id()
             except Unavailable:
                 return web.json_response({"status": "unavailable"}, status=503)
             return await healthz(request)
@@ -115,6 +131,14 @@ class _Process:
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener).start()
+
+
+def vault_database_url(settings: Settings) -> str:
+    if url := settings.vault_database_url or settings.database_url:
+        return url.get_secret_value()
+    from wakeful_session.embedded import VAULT_ROLE, embedded_url
+
+    return embedded_url(settings.data_dir, VAULT_ROLE)
 
 
 async def _stop_boxes_if_alone(sessions: "Sessions", sandboxes: "Sandboxes", harness_id: str) -> None:

@@ -56,7 +56,10 @@ def demo() -> int:
     terminal = Terminal()
     terminal.say("The model in this demo is SCRIPTED: its replies are fixed, and no API is called.", "bold yellow")
     terminal.say("Postgres, the services, the sandbox and the crash are real. Starting them...\n", "dim")
-    with ScriptedModel(_SCRIPT) as model, Installation(model.url, ["session sandbox", "harness"]) as wakeful:
+    with (
+        ScriptedModel(_SCRIPT) as model,
+        Installation(model.url, ["session sandbox vault-proxy", "harness"]) as wakeful,
+    ):
         client, session_id = wakeful.client, wakeful.create_session()
         for name, content in _PROJECT.items():
             client.execute(session_id, "write", {"file_path": name, "content": content})

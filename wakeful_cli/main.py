@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from wakeful.errors import WakefulError
+from wakeful_cli import admin
 
 app = typer.Typer(
     help="A self-hosted platform for agents that work for hours or days.",
@@ -16,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(admin.workspaces, name="workspaces")
+app.add_typer(admin.keys, name="keys")
 
 
 class ServiceName(StrEnum):
@@ -56,6 +59,14 @@ def demo() -> None:
     from wakeful_cli.demo import demo
 
     raise typer.Exit(demo())
+
+
+@app.command()
+def rotate_encryption_key() -> None:
+    """Move stored secrets to a new encryption key, while Wakeful runs."""
+    from wakeful_cli.rotate import rotate
+
+    rotate()
 
 
 def main() -> None:

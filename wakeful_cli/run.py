@@ -71,7 +71,7 @@ async def _server(settings: Settings) -> AsyncIterator[str]:
         raise SetupError(NO_MODEL_KEY)
     from wakeful_cli.compose import running
 
-    async with running({"session", "harness", "sandbox"}, settings, "127.0.0.1", 0, 0) as addresses:
+    async with running({"session", "harness", "sandbox", "vault-proxy"}, settings, "127.0.0.1", 0, 0) as addresses:
         assert addresses.public
         yield addresses.public
 

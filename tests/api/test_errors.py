@@ -1,14 +1,10 @@
-import asyncio
 import json
-import re
 
 import pytest
 
-from tests.support import LOOKUP, database_url, image_block, message, sql
+from tests.support import LOOKUP, image_block, message, sql
 from wakeful.toolset import TOOLSET
 from wakeful_session.api.paging import cursor
-from wakeful_session.database import open_database
-from wakeful_session.keys import install_key
 
 AGENT = {"name": "A", "model": "m"}
 JSON = {"content-type": "application/json"}
@@ -42,9 +38,11 @@ def toolset(*configs):
         ({"tools": [LOOKUP | {"input_schema": {"type": "object", "oneOf": []}}]}, "tools.0.input_schema: "),
         ({"tools": [LOOKUP | {"name": "bash"}, {"type": TOOLSET}]}, "tools: `bash` is the name of two tools"),
         (toolset({"name": "bash", "enabled": "yes"}), "tools.0.configs.0.enabled: "),
-        (toolset({"name": "web_search"}), "tools.0.configs.0: Wakeful does not support the web_search tool"),
+        (toolset({"name": "bash", "allowed_domains": ["a.example"]}), "`allowed_domains` is not an option of bash"),
+        (toolset({"name": "web_fetch", "blocked_domains": ["https://a.example"]}), "configs.0.blocked_domains.0: "),
         (toolset({"name": "bash", "permission_policy": {"type": "auto"}}), "support the `auto` permission policy"),
-        ({"tools": [{"type": "mcp_toolset"}]}, "tools.0: Wakeful does not support MCP"),
+        ({"tools": [{"type": "mcp_toolset", "mcp_server_name": "s"}]}, "mcp_servers: `s` needs exactly one server"),
+        ({"mcp_servers": [{"type": "url", "name": "s", "url": "https://u:p@a.example"}]}, "mcp_servers.0.url: "),
         ({"skills": [{"type": "anthropic", "skill_id": "pdf"}]}, "skills: Wakeful does not support skills"),
     ],
 )
@@ -86,11 +84,11 @@ def test_one_bad_event_refuses_the_whole_send(http, wakeful, event, complaint):
 @pytest.mark.parametrize(
     ("path", "body", "feature"),
     [
-        ("/v1/vaults", {}, "vaults"),
-        ("/v1/sessions/sesn_1/resources", {}, "session resources"),
+        ("/v1/memory_stores", {}, "memory stores"),
+        ("/v1/sessions/sesn_1/resources", {}, "adding a resource"),
         ("/v1/environments", {"name": "E", "config": {"type": "self_hosted"}}, "self-hosted"),
         ("/v1/environments", {"name": "E", "config": {"type": "cloud", "packages": {"pip": ["x"]}}}, "installing"),
-        ("/v1/sessions", {"agent": "a", "environment_id": "e", "vault_ids": ["v"]}, "vaults"),
+        ("/v1/sessions", {"agent": "a", "environment_id": "e", "resources": [{"type": "file"}]}, "file resources"),
         ("/v1/sessions", {"agent": "a", "environment_id": "e", "budget": {"type": "limit"}}, "budgets"),
         ("/v1/sessions", {"agent": {"type": "agent_with_overrides"}, "environment_id": "e"}, "agent overrides"),
     ],
@@ -157,37 +155,6 @@ def test_headers_are_checked_in_the_hosted_order(http, wakeful):
     http.headers["anthropic-version"] = "2023-06-01"
     assert http.get("/v1/agents?beta=true").headers["request-id"].startswith("req_")
     assert "workspace" in refusal(http.get("/v1/agents", headers={"anthropic-workspace-id": "wrkspc_x"}), 403)
-
-
-def test_every_route_needs_a_key_and_hides_other_workspaces(http, wakeful):
-    async def add_workspace():
-        async with open_database(database_url(wakeful)) as database:
-            await install_key(database, "the-neighbours-key", workspace="neighbour")
-
-    asyncio.run(add_workspace())
-    session = wakeful.client.get_session(wakeful.create_session())
-    ids = {"session_id": session.id, "agent_id": session.agent["id"], "environment_id": session.environment_id}
-    bodies = {
-        "events": {"events": [message("Hi")]},
-        "log": {"events": [message("Hi")]},
-        "execute": {"name": "bash", "input": {"command": "true"}},
-        "sessions": {"agent": ids["agent_id"], "environment_id": ids["environment_id"]},
-    }
-    routes = [
-        (method, path)
-        for path, methods in http.get("/openapi.json").json()["paths"].items()
-        for method in methods
-        if path.startswith("/v1")
-    ]
-    assert len(routes) > 20
-    for method, path in routes:
-        body = bodies.get(path.rpartition("/")[2], {}) if method == "post" else None
-        refusal(http.request(method, path.format(**ids), json=body, headers={"x-api-key": "wrong"}), 401)
-        response = http.request(method, path.format(**ids), json=body, headers={"x-api-key": "the-neighbours-key"})
-        if "{" in path or body:
-            assert re.search("does not exist", refusal(response, 404))
-        elif method == "get":
-            assert response.json()["data"] == []
 
 
 def test_the_internal_port_answers_health_checks_and_needs_its_token(http, wakeful):

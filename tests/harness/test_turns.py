@@ -86,7 +86,15 @@ def test_a_disabled_or_unknown_tool_is_denied(chat, model, name):
     (used,) = only("agent.tool_use", events)
     assert (used.evaluated_permission, used.evaluation) == ("deny", None)
     assert model.requests[1].results == [f"There is no tool named {name!r}."]
-    assert [tool["name"] for tool in model.requests[0].body["tools"]] == ["read", "write", "edit", "glob", "grep"]
+    assert [tool["name"] for tool in model.requests[0].body["tools"]] == [
+        "read",
+        "write",
+        "edit",
+        "glob",
+        "grep",
+        "web_fetch",
+        "web_search",
+    ]
 
 
 def test_custom_tools_resume_on_the_last_answer(chat, model):

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 from tests.sandbox.conftest import Box
@@ -29,7 +30,20 @@ def test_a_box_sees_nothing_private_of_the_host(box, wakeful):
     assert box.bash(f"for path in {' '.join(map(str, private))}; do [ -e $path ] && echo $path; done; :").text == ""
     assert box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     names = set(box.bash("env | cut -d= -f1").text.split())
-    assert names == {"PATH", "HOME", "USER", "SHELL", "LANG", "TERM", "PAGER", "PWD", "SHLVL", "_", "WAKEFUL_CALL_ID"}
+    for_the_proxy = {name for name in names if re.search("proxy|CERT|_CA|APT_CONFIG|NODE_OPTIONS", name, re.IGNORECASE)}
+    assert names - for_the_proxy == {
+        "PATH",
+        "HOME",
+        "USER",
+        "SHELL",
+        "LANG",
+        "TERM",
+        "PAGER",
+        "PWD",
+        "SHLVL",
+        "_",
+        "WAKEFUL_CALL_ID",
+    }
 
 
 def test_a_data_folder_under_usr_is_covered(tmp_path):

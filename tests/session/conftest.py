@@ -1,44 +1,15 @@
-import asyncio
-import threading
-from contextlib import AsyncExitStack
-
-import asyncpg
 import pytest
 
 from wakeful.contracts.session import Append
 from wakeful.ids import new_id
 from wakeful.jsontext import dumps
-from wakeful_session.embedded import embedded_postgres
-from wakeful_session.keys import install_key
 from wakeful_session.service import open_sessions
-
-
-@pytest.fixture(scope="package")
-def postgres(tmp_path_factory):
-    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    starting = stack.enter_async_context(embedded_postgres(tmp_path_factory.mktemp("pg")))
-    yield asyncio.run_coroutine_threadsafe(starting, loop).result()
-    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
-
-
-@pytest.fixture
-async def database_url(postgres):
-    name = new_id("test").lower()
-    admin = await asyncpg.connect(postgres)
-    await admin.execute(f"CREATE DATABASE {name}")
-    await admin.close()
-    return postgres.replace("/postgres?", f"/{name}?")
 
 
 @pytest.fixture
 async def service(database_url):
     async with open_sessions(database_url) as sessions:
-        await install_key(sessions.database, "key")
+        await sessions.keys.install_operator_key("key")
         async with sessions.database.transaction() as connection:
             await connection.execute("INSERT INTO agents VALUES ('agent', 1, 1)")
             await connection.execute(
@@ -56,8 +27,9 @@ async def claim(service, harness_id="harness"):
 async def leased_sessions(service, count=1):
     await service.database.fetch(
         """
-        INSERT INTO sessions (id, workspace, agent_id, agent_version, environment_id, thread_id, document, wake_at)
-        SELECT unnest($1::text[]), 1, 'agent', 1, 'env', 'thread', '{}', now()
+        INSERT INTO sessions
+            (id, workspace, agent_id, agent_version, environment_id, networking, thread_id, document, wake_at)
+        SELECT unnest($1::text[]), 1, 'agent', 1, 'env', '{}', 'thread', '{}', now()
         """,
         [new_id("sesn") for _ in range(count)],
     )

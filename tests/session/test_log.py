@@ -9,7 +9,6 @@ from wakeful.contracts.session import Append, Preview
 from wakeful.errors import Outdated, SetupError
 from wakeful.events import Entry, entry
 from wakeful.jsontext import loads
-from wakeful_session.database import open_database
 from wakeful_session.log import Write
 from wakeful_session.service import open_sessions
 
@@ -121,4 +120,4 @@ async def test_replicas_that_start_together_migrate_once_and_a_newer_database_is
         assert await first.database.fetchval("SELECT count(*) FROM installation") == 1
         await first.database.fetch("INSERT INTO wakeful_migrations VALUES ('9999_later.sql')")
         with pytest.raises(SetupError, match="newer Wakeful"):
-            await stack.enter_async_context(open_database(database_url))
+            await stack.enter_async_context(open_sessions(database_url))

@@ -71,8 +71,8 @@ def test_a_pid_file_left_by_a_power_cut_does_not_stop_it_or_harm_the_pids_new_ow
 
 
 def test_a_new_api_key_revokes_the_old_one(install):
-    first = install("session")
-    second = install("session", DATABASE_URL=database_url(first))
+    first = install("session vault-proxy")
+    second = install("session vault-proxy", DATABASE_URL=database_url(first))
     with Wakeful(first.url, second.api_key) as client:
         assert client.request("GET", "/v1/agents")["data"] == []
     with pytest.raises(AuthenticationFailed):
@@ -81,13 +81,13 @@ def test_a_new_api_key_revokes_the_old_one(install):
 
 def test_a_replica_streams_what_another_commits(install, chat):
     working = install(API_KEY="shared")
-    replica = install("session", DATABASE_URL=database_url(working), API_KEY="shared")
+    replica = install("session vault-proxy", DATABASE_URL=database_url(working), API_KEY="shared")
     session = chat(SCRIPT, on=replica)
     assert session.turn("Go") == session.history()
 
 
 def test_case_18_behind_pgbouncer_polling_delivers_and_a_warning_says_why(install, chat, stack, tmp_path):
-    behind, port = install("session", API_KEY="shared"), free_port()
+    behind, port = install("session vault-proxy", API_KEY="shared"), free_port()
     (tmp_path / "users").write_text('"wakeful" ""\n')
     (tmp_path / "pgbouncer.ini").write_text(
         f"[databases]\npostgres = host={postmaster(behind)[1]}\n"
@@ -105,7 +105,7 @@ def test_case_18_behind_pgbouncer_polling_delivers_and_a_warning_says_why(instal
     eventually(listens)
     pooled = {"DATABASE_URL": f"postgresql://wakeful@127.0.0.1:{port}/postgres", "API_KEY": "shared"}
     install(**pooled)
-    replica = install("session", **pooled)
+    replica = install("session vault-proxy", **pooled)
 
     session = chat(SCRIPT, on=replica)
     assert session.turn("Go") == session.history()

@@ -18,6 +18,7 @@ class SessionView(Struct):
     """A session as its owner needs it, all from one moment."""
 
     agent: Json
+    networking: Json
     thread: Thread
     usage: Json
     length: int  # of the log
@@ -51,6 +52,38 @@ class Hand(Struct):
     since: int  # Calls logged before this position may have reached an earlier incarnation.
 
 
+class Credential(Struct):
+    id: str  # also that of its secret
+    vault_id: str
+    auth: Json  # as the API shows it, which is without secrets
+
+
+class Repository(Struct):
+    id: str  # also that of its token
+    url: str
+    mount_path: str
+    checkout: Json | None
+    has_token: bool
+
+
+class Policy(Struct):
+    """What a session may reach, and with which credentials. The first credential that matches wins."""
+
+    networking: Json
+    mcp_servers: dict[str, str]  # URLs by name
+    tools: list[Json]
+    credentials: list[Credential]
+    repositories: list[Repository]
+
+
+class Decision(Struct, array_like=True):
+    """A line of a session's audit trail. Ids sort by time."""
+
+    session_id: str
+    id: str
+    body: Json
+
+
 class SessionService(Protocol):
     def hints(self, harness_id: str) -> AsyncIterator[str | None]:
         """Ids of sessions that have news, or None for "look for work". Closing this frees the leases."""
@@ -81,8 +114,18 @@ class SessionService(Protocol):
     async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
         """Compare-and-set. Returns the hand as it now stands, whoever won."""
 
-    async def wanted_hands(self, hand_ids: list[str]) -> list[str]:
-        """Those whose session is neither archived nor deleted."""
+    async def get_policy(self, session_id: str) -> Policy:
+        """Raises `NotFound` once the session has ended."""
+
+    async def get_credential(self, credential_id: str) -> Credential: ...
+
+    async def record_expiry(self, credential_id: str, expires_at: str | None) -> None:
+        """After the proxy has refreshed an OAuth token."""
+
+    async def record_decisions(self, decisions: list[Decision]) -> None: ...
+
+    async def still_wanted(self, ids: list[str]) -> list[str]:
+        """Those of these sessions, hands, credentials and repositories that are neither archived nor deleted."""
 
     async def installation_id(self) -> str:
         """Names the database, so that a sweep never takes another installation's boxes."""

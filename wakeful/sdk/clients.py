@@ -16,7 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _client_options(url: str | None, api_key: str | None) -> Json:
+def _client_options(url: str | None, api_key: str | None, workspace_id: str | None) -> Json:
     if not (url and api_key):
         from wakeful.settings import load_settings  # Slow to import, and often not needed.
 
@@ -31,6 +31,7 @@ def _client_options(url: str | None, api_key: str | None) -> Json:
             "anthropic-version": "2023-06-01",
             "anthropic-beta": "managed-agents-2026-04-01",
             "content-type": "application/json",
+            **({"anthropic-workspace-id": workspace_id} if workspace_id else {}),
         },
         # `execute` answers when its command ends, which can take five minutes.
         "timeout": httpx.Timeout(360, connect=5),
@@ -111,8 +112,8 @@ def _named_after(operation: Callable[..., object], method: T) -> T:
 class Wakeful:
     """`url` and `api_key` default to `WAKEFUL_URL` and `WAKEFUL_API_KEY`, then to the server on this machine."""
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self._http = httpx.Client(**_client_options(url, api_key))
+    def __init__(self, url: str | None = None, api_key: str | None = None, workspace_id: str | None = None) -> None:
+        self._http = httpx.Client(**_client_options(url, api_key, workspace_id))
 
     get_session = _blocking(operations.get_session)
     get_events = _iterable(operations.get_events)
@@ -142,8 +143,8 @@ class Wakeful:
 class AsyncWakeful:
     """`Wakeful` for asyncio."""
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self._http = httpx.AsyncClient(**_client_options(url, api_key))
+    def __init__(self, url: str | None = None, api_key: str | None = None, workspace_id: str | None = None) -> None:
+        self._http = httpx.AsyncClient(**_client_options(url, api_key, workspace_id))
 
     get_session = _awaitable(operations.get_session)
     get_events = _async_iterable(operations.get_events)

@@ -134,7 +134,7 @@ def _fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMP
             return msgspec.json.decode(outcome.content, type=result_type)
         error = _error(outcome)
         attempt += 1
-        if not isinstance(error, errors.Unavailable) or attempt == attempts:
+        if not isinstance(error, errors.Unavailable | errors.RateLimited) or attempt == attempts:
             raise error
         request.pause = min(max(request.pause * 2, 0.1), 3)
 

@@ -22,6 +22,7 @@ from wakeful.sdk.clients import Wakeful
 from wakeful.toolset import TOOLSET
 
 _START_SECONDS = 60
+_CALLED_SERVICES = {"session", "sandbox", "vault-proxy"}
 
 
 def free_port() -> int:
@@ -84,7 +85,7 @@ class Service:
 
 
 class Installation:
-    """`processes` lists the services of each process, such as `["session sandbox", "harness"]`.
+    """`processes` lists the services of each process, such as `["session sandbox vault-proxy", "harness"]`.
 
     `settings` are `WAKEFUL_*` variables, without that prefix.
     """
@@ -115,8 +116,8 @@ class Installation:
         try:
             ports = [free_port() for _ in self._processes]
             for services, port in zip(self._processes, ports, strict=True):
-                for name in {"session", "sandbox"} & set(services.split() or ("session", "sandbox")):
-                    self._settings.setdefault(f"{name.upper()}_URL", f"http://127.0.0.1:{port}")
+                for name in _CALLED_SERVICES & set(services.split() or _CALLED_SERVICES):
+                    self._settings.setdefault(f"{name.upper().replace('-', '_')}_URL", f"http://127.0.0.1:{port}")
             for service in [self._launch(*each) for each in zip(self._processes, ports, strict=True)]:
                 service.wait_until_ready()
         except BaseException:
@@ -139,12 +140,17 @@ class Installation:
         service.wait_until_ready()
         return service
 
-    def create_session(self, **agent: object) -> str:
-        """Makes an agent with the built-in tools and these fields, an environment, and a session of the two."""
+    def create_session(self, networking: Json | None = None, session: Json | None = None, **agent: object) -> str:
+        """Makes an agent with the built-in tools and these fields, an environment, and a session of the two.
+
+        Unless `networking` says otherwise, it can reach no host. `session` has more fields for the session.
+        """
         defaults: Json = {"name": "Scripted agent", "model": "scripted", "tools": [{"type": TOOLSET}]}
+        environment = {"name": "Test", "config": {"type": "cloud", "networking": networking or {"type": "limited"}}}
         body = {
             "agent": self.client.request("POST", "/v1/agents", defaults | agent)["id"],
-            "environment_id": self.client.request("POST", "/v1/environments", {"name": "Test"})["id"],
+            "environment_id": self.client.request("POST", "/v1/environments", environment)["id"],
+            **(session or {}),
         }
         return str(self.client.request("POST", "/v1/sessions", body)["id"])
 

@@ -95,7 +95,7 @@ def _check_tools(tools: list[Json]) -> None:
     for index, tool in enumerate(tools):
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", tool["name"]):
             _refuse(f"tools.{index}.name: String should match pattern '^[a-zA-Z0-9_-]{{1,128}}$'")
-        schema = tool["input_schema"]
+        schema = {"type": "object"} if tool.get("type", "").startswith("web_search_") else tool["input_schema"]
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf"}:
             _refuse(f"tools.{index}.input_schema: must be an object, without oneOf, anyOf or allOf at its root")
 

@@ -4,27 +4,29 @@ import asyncio
 import functools
 import itertools
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
-from wakeful.contracts.sandbox import SandboxService, ToolCall, ToolOutput
+from wakeful.contracts.sandbox import ToolCall
 from wakeful.contracts.session import Append, Lease, Preview, SessionService, SessionView
 from wakeful.errors import Outdated, Unavailable
 from wakeful.jsontext import Json
 from wakeful.tasks import cancel_all, until_available
-from wakeful_harness import tools
 from wakeful_harness.model import Model
 from wakeful_harness.outcomes import RetryPolicy
-from wakeful_harness.plan import Effect, Plan, Situation
+from wakeful_harness.plan import Effect, Outcome, Plan, Situation
 from wakeful_harness.reply import Reply
 from wakeful_harness.state import State
+from wakeful_harness.tools import Tools
 from wakeful_harness.transcript import Transcript
 
 
 @dataclass
 class Peers:
     sessions: SessionService
-    sandbox: SandboxService
+    tools: Tools
     model: Model
     retries: RetryPolicy
 
@@ -44,7 +46,7 @@ class Loop:
         self._peers = peers
         self._folded = folded
         self._session: SessionView | None = None
-        self._effects: dict[Effect, asyncio.Task[ToolOutput | Unavailable | None]] = {}
+        self._effects: dict[Effect, asyncio.Task[Outcome]] = {}
         self._reply: Reply | None = None
         self._has_news = False
         self._leaving = False
@@ -69,7 +71,10 @@ class Loop:
                     self._has_news = False
                     self._session = await until_available(self._catch_up)
                 finished = {effect: task.result() for effect, task in self._effects.items() if task.done()}
-                plan = Plan(self._folded.state, self._situation(self._session, finished))
+                situation = Situation(
+                    self._session, self._peers.retries, time.time(), self._reply, finished, self._leaving
+                )
+                plan = Plan(self._folded.state, situation)
                 try:
                     just_started = await self._commit(plan, self._session)
                 except Outdated:
@@ -101,10 +106,6 @@ class Loop:
         folded.state.usage = session.usage
         return session
 
-    def _situation(self, session: SessionView, finished: dict[Effect, ToolOutput | Unavailable | None]) -> Situation:
-        outputs = {effect.id: output for effect, output in finished.items() if output}
-        return Situation(session, self._peers.retries, time.time(), self._reply, outputs, self._leaving)
-
     async def _commit(self, plan: Plan, session: SessionView) -> set[str]:
         """Returns the calls that this commit started: the only ones that nobody can have sent before."""
         if plan.effects and not plan.entries:
@@ -122,33 +123,32 @@ class Loop:
         return folded.state.stamp_started(folded.position - 1)
 
     def _start(self, effect: Effect, session: SessionView, first_attempt: bool) -> None:
-        task: asyncio.Task[ToolOutput | Unavailable | None]
+        task = self._effects[effect] = asyncio.create_task(self._perform(effect, session, first_attempt))
+        task.add_done_callback(lambda _: self._stirred.set())
+
+    def _perform(self, effect: Effect, session: SessionView, first_attempt: bool) -> Coroutine[Any, Any, Outcome]:
+        tools = self._peers.tools
         if effect.kind == "request":
             self._reply = Reply(effect.id)
             preview = functools.partial(self._preview, effect.id, itertools.count())
             conversation = self._folded.transcript.conversation()
-            task = asyncio.create_task(
-                self._peers.model.stream(session.agent["model"], conversation, self._reply, preview)
-            )
-        else:
-            calls = self._folded.state.calls
-            call = calls[effect.id]
-            sent = ToolCall(
-                self._lease,
-                call.id,
-                call.name,
-                call.input,
-                lane="client" if call.by_client else session.thread.id,
-                position=call.position or 0,
-                settled=min(each.position for each in calls.values() if each.position is not None),
-                first_attempt=first_attempt,
-            )
-            sandbox = self._peers.sandbox
-            task = asyncio.create_task(
-                tools.cancel(sandbox, sent) if effect.kind == "cancel" else tools.execute(sandbox, sent, call.by_client)
-            )
-        task.add_done_callback(lambda _: self._stirred.set())
-        self._effects[effect] = task
+            return self._peers.model.stream(session.agent["model"], conversation, self._reply, preview)
+        if effect.kind == "list":
+            return tools.list_mcp_tools(self._lease.session_id, effect.id)
+        calls = self._folded.state.calls
+        call = calls[effect.id]
+        sent = ToolCall(
+            self._lease,
+            call.id,
+            call.name,
+            call.input,
+            lane="client" if call.by_client else session.thread.id,
+            position=call.position or 0,
+            settled=min(each.position for each in calls.values() if each.position is not None),
+            first_attempt=first_attempt,
+            mcp_server=call.mcp_server,
+        )
+        return tools.cancel(sent) if effect.kind == "cancel" else tools.execute(sent, session)
 
     async def _preview(self, request_id: str, numbers: "itertools.count[int]", events: list[Json]) -> None:
         with suppress(Unavailable):

@@ -2,16 +2,17 @@
 
 import asyncio
 import re
-import urllib.parse
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import aiohttp
 
+from wakeful.hosts import host_and_port, upstream_proxy
 from wakeful.jsontext import Json, dumps, loads
 from wakeful.settings import NO_MODEL_KEY, Settings
 from wakeful_harness.reply import ModelFailure, Reply
+
+OnPreview = Callable[[list[Json]], Awaitable[None]]
 
 _API_VERSION = "2026-10-21"
 _MAX_ERROR_BYTES = 2**20
@@ -48,9 +49,7 @@ class Model:
             "content-type": "application/json",
         }
 
-    async def stream(
-        self, model: Json, conversation: bytes, reply: Reply, preview: Callable[[list[Json]], Awaitable[None]]
-    ) -> None:
+    async def stream(self, model: Json, conversation: bytes, reply: Reply, preview: OnPreview | None = None) -> None:
         """Fills `reply`, which ends up either complete or with a failure. It never retries."""
         try:
             await self._stream(model, conversation, reply, preview)
@@ -67,9 +66,7 @@ class Model:
                 failure.api_message = failure.api_message.replace(self._key, "[the model key]")
             reply.failure = failure
 
-    async def _stream(
-        self, model: Json, conversation: bytes, reply: Reply, preview: Callable[[list[Json]], Awaitable[None]]
-    ) -> None:
+    async def _stream(self, model: Json, conversation: bytes, reply: Reply, preview: OnPreview | None) -> None:
         if not self._key:
             raise ModelFailure(NO_MODEL_KEY, retryable=False)
         headers = self._headers
@@ -91,7 +88,7 @@ class Model:
                 raise await _refusal(response)
             async for chunk in response.content.iter_any():
                 seen_before = reply.events_seen
-                if previews := reply.feed(chunk):
+                if (previews := reply.feed(chunk)) and preview:
                     await preview(previews)
                 if reply.complete:
                     if response.content.at_eof():
@@ -124,16 +121,11 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelFailure:
 
 @asynccontextmanager
 async def open_model(settings: Settings) -> AsyncIterator[Model]:
+    url = settings.model_base_url
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
-        proxy=_proxy_for(settings.model_base_url),
+        proxy=upstream_proxy(url.partition(":")[0], *host_and_port(url)),  # `trust_env` would ask on every request.
     ) as http:
         yield Model(http, settings)
-
-
-def _proxy_for(url: str) -> str | None:
-    """Looked up once: aiohttp's own `trust_env` asks again, on a thread, for every request."""
-    address = urllib.parse.urlsplit(url)
-    return None if urllib.request.proxy_bypass(address.netloc) else urllib.request.getproxies().get(address.scheme)

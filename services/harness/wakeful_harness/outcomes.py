@@ -8,7 +8,7 @@ from wakeful import events
 from wakeful.contracts.session import SessionView
 from wakeful.events import Entry, entry
 from wakeful.jsontext import Json
-from wakeful.toolset import enabled_tools
+from wakeful.toolset import enabled_tool, mcp_tool_config
 from wakeful_harness import prompt
 from wakeful_harness.reply import THINKING_TYPES, Block, ModelFailure, Reply
 from wakeful_harness.state import CONTINUED_STOP_REASONS, State
@@ -43,7 +43,7 @@ def request_end(reply: Reply, is_error: bool) -> Entry:
 
 def of_reply(reply: Reply, state: State, session: SessionView) -> list[Entry]:
     blocks = reply.usable_blocks()
-    entries = [event for block in blocks if (event := _public_event(block, session.agent))]
+    entries = [event for block in blocks if (event := _public_event(block, session.agent, state))]
     # Text and tool input are stored once, in the public events. The transcript puts them back.
     content = [block.raw | _HELD_BY_EVENTS.get(block.type, {}) for block in blocks]
     details = {"stop_details": _refusal_details(reply.stop_details)} if reply.stop_reason == "refusal" else {}
@@ -78,7 +78,7 @@ def of_failure(
 _HELD_BY_EVENTS: dict[str, Json] = {"text": {"text": None}, "tool_use": {"input": None}}
 
 
-def _public_event(block: Block, agent: Json) -> Entry | None:
+def _public_event(block: Block, agent: Json, state: State) -> Entry | None:
     if block.type == "text":
         return Entry(block.event_id, "agent.message", {"content": events.text_content(block.raw["text"])})
     if block.type in THINKING_TYPES:
@@ -86,12 +86,19 @@ def _public_event(block: Block, agent: Json) -> Entry | None:
     if block.type != "tool_use":
         return None
     call = {"name": block.raw["name"], "input": block.raw["input"]}
-    tool = next((tool for tool in enabled_tools(agent["tools"]) if tool["name"] == call["name"]), None)
-    if tool is None:
+    if route := state.mcp_tools.get(call["name"]):
+        kind, tool = "agent.mcp_tool_use", mcp_tool_config(agent["tools"], *route)
+        call |= {"mcp_server_name": route[0], "name": route[1]}
+    elif offered := enabled_tool(agent["tools"], call["name"]):
+        kind, tool = "agent.custom_tool_use" if offered["type"] == "custom" else "agent.tool_use", offered
+    else:
         return Entry(block.event_id, "agent.tool_use", call | {"evaluated_permission": "deny"})
     policy = tool["permission_policy"]
-    call |= {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy}
-    return Entry(block.event_id, "agent.custom_tool_use" if tool["type"] == "custom" else "agent.tool_use", call)
+    return Entry(
+        block.event_id,
+        kind,
+        call | {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy},
+    )
 
 
 def _refusal_details(details: Json | None) -> Json | None:

@@ -15,17 +15,22 @@ from typing import Literal, NamedTuple
 from wakeful import events
 from wakeful.contracts.sandbox import ToolOutput
 from wakeful.contracts.session import SessionView
+from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
 from wakeful.events import Entry, entry
-from wakeful_harness import outcomes, prompt
+from wakeful.jsontext import Json
+from wakeful_harness import mcp_tools, outcomes, prompt
 from wakeful_harness.outcomes import RetryPolicy
 from wakeful_harness.reply import Reply
 from wakeful_harness.state import Call, State
 
 
 class Effect(NamedTuple):
-    kind: Literal["request", "execute", "cancel"]
-    id: str  # of the event that asks for it
+    kind: Literal["request", "execute", "cancel", "list"]
+    id: str  # of the event that asks for it, or the name of an MCP server
+
+
+Outcome = ToolOutput | McpListing | Unavailable | None
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Situation:
     retries: RetryPolicy
     now: float
     reply: Reply | None = None  # to our own request, finished or not
-    outputs: dict[str, ToolOutput | Unavailable] = field(default_factory=dict)
+    finished: dict[Effect, Outcome] = field(default_factory=dict)
     leaving: bool = False
 
 
@@ -47,10 +52,11 @@ class Plan:
         self.inbox = list(situation.session.inbox)
         self.entries: list[Entry] = []
         self._log(_settle_request(self))
-        self._log(_settle_calls(self))
+        for effect, outcome in situation.finished.items():
+            self._log(_settle(self, effect, outcome))
         while not situation.leaving and (entries := next(filter(None, (rule(self) for rule in RULES)), None)):
             self._log(entries)
-        self.effects = [] if situation.leaving else _effects(self.state)
+        self.effects = [] if situation.leaving else _effects(self.state, situation.session.agent)
 
     @property
     def wake_in(self) -> float | None:
@@ -73,11 +79,13 @@ class Plan:
             self.inbox = [event for event in self.inbox if event.id not in taken]
 
 
-def _effects(state: State) -> list[Effect]:
+def _effects(state: State, agent: Json) -> list[Effect]:
     effects = [Effect("request", state.request_id)] if state.request_id else []
     for call in state.calls.values():
         if call.phase == "started" and (call.by_client or state.status != "idle"):
             effects.append(Effect("cancel" if state.interrupted and not call.by_client else "execute", call.id))
+    if state.status == "running" and not state.interrupted:
+        effects += [Effect("list", server) for server in state.servers_to_list(agent)]
     return effects
 
 
@@ -96,21 +104,26 @@ def _settle_request(plan: Plan) -> list[Entry]:
     return [outcomes.request_end(reply, is_error=True)] if situation.leaving else []
 
 
-def _settle_calls(plan: Plan) -> list[Entry]:
-    return [
-        _result(plan.state.calls[call_id], output)
-        if isinstance(output, ToolOutput)
-        else events.session_error("unknown_error", f"The sandbox cannot be reached. {output}", "retrying")
-        for call_id, output in plan.situation.outputs.items()
-        if call_id in plan.state.calls
-    ]
+def _settle(plan: Plan, effect: Effect, outcome: Outcome) -> list[Entry]:
+    if isinstance(outcome, Unavailable):
+        return [events.session_error("unknown_error", f"A tool is waiting for its service. {outcome}", "retrying")]
+    if isinstance(outcome, McpListing):
+        if outcome.error:
+            return [entry("session.error", error=outcome.error)]
+        return [mcp_tools.listed(plan.situation.session.agent, effect.id, outcome.tools, plan.state.mcp_tools)]
+    if outcome is None or effect.id not in plan.state.calls:
+        return []
+    usage = [entry("model.usage", model_usage=outcome.usage)] if outcome.usage else []
+    errors = [entry("session.error", error=error) for error in outcome.errors]
+    return [*errors, *usage, _result(plan.state.calls[effect.id], outcome)]
 
 
 def _result(call: Call, output: ToolOutput) -> Entry:
     if call.type == "agent.custom_tool_use":
         kind, answers = "user.custom_tool_result", {"custom_tool_use_id": call.id}
     else:
-        kind, answers = call.type.replace("tool_use", "tool_result"), {"tool_use_id": call.id}
+        kind = call.type.replace("tool_use", "tool_result")
+        answers = {"mcp_tool_use_id" if call.mcp_server else "tool_use_id": call.id}
     return entry(kind, **answers, content=output.content, is_error=output.is_error)
 
 
@@ -157,7 +170,9 @@ def go_on_or_stop(plan: Plan) -> list[Entry]:
     if not state.owes_reply:
         return _idle(plan, {"type": "end_turn"})
     if not state.has_context:
-        return [prompt.context_start(session.agent, plan.situation.now)]
+        return [prompt.context_start(session, plan.situation.now)]
+    if state.servers_to_list(session.agent):
+        return []
     return [entry("span.model_request_start")]
 
 

@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager, suppress
 
 from wakeful.contracts.sandbox import SandboxService
 from wakeful.contracts.session import Lease, SessionService
+from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import LeaseLost
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, in_background, repeat, until_available
 from wakeful_harness.loop import Folded, Loop, Peers
 from wakeful_harness.model import open_model
 from wakeful_harness.outcomes import RetryPolicy
+from wakeful_harness.tools import Tools
 
 logger = logging.getLogger(__name__)
 
@@ -115,11 +117,11 @@ class Harness:
 
 @asynccontextmanager
 async def open_harness(
-    harness_id: str, sessions: SessionService, sandbox: SandboxService, settings: Settings
+    harness_id: str, sessions: SessionService, sandbox: SandboxService, vault: VaultProxy, settings: Settings
 ) -> AsyncIterator[Harness]:
     async with open_model(settings) as model:
         retries = RetryPolicy(settings.model_attempts, settings.model_retry_seconds)
-        harness = Harness(harness_id, Peers(sessions, sandbox, model, retries))
+        harness = Harness(harness_id, Peers(sessions, Tools(sandbox, vault, model), model, retries))
         async with in_background(repeat(harness.follow_hints, pause=0.1)):
             try:
                 async with in_background(repeat(harness.keep_leases, pause=0.1)):

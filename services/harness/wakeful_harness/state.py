@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry
+from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
 from wakeful.jsontext import Json
 
 #   asking --allow--> ready --call.started--> started --result--> (closed)      a built-in tool
@@ -31,6 +31,7 @@ class Call(Struct, frozen=True):
     phase: Phase
     position: int | None = None  # of the commit that started it
     refusal: str = ""
+    mcp_server: str | None = None
 
     @property
     def by_client(self) -> bool:
@@ -52,6 +53,9 @@ class State:
     ending: Json | None = None  # Why the turn must stop, once its calls are closed.
     retry_at: float = 0
     media: int = 0  # Images and documents that the model is still shown.
+    mcp_tools: dict[str, tuple[str, str]] = field(default_factory=dict)  # by the name the model uses
+    listed_servers: frozenset[str] = frozenset()
+    failed_servers: frozenset[str] = frozenset()  # in this turn
     # Streaks, each of which has a cap.
     failures: int = 0
     continuations: int = 0
@@ -64,20 +68,24 @@ class State:
     def agent_calls(self, *phases: Phase) -> list[Call]:
         return [call for call in self.calls.values() if call.phase in phases and not call.by_client]
 
+    def servers_to_list(self, agent: Json) -> list[str]:
+        names = (server["name"] for server in agent["mcp_servers"])
+        return [name for name in names if name not in self.listed_servers and name not in self.failed_servers]
+
     def fold(self, entry: Entry) -> None:
         body = entry.body
         match entry.type:
             case "span.model_request_start":
                 self.request_id = entry.id
-            case "span.model_request_end":
+            case "span.model_request_end" | "model.usage":
                 self.request_id = None
                 self.usage = {name: count + body["model_usage"][name] for name, count in self.usage.items()}
             case "model.reply":
                 self._fold_reply(body)
-            case "agent.tool_use" | "agent.custom_tool_use" | "client.tool_use":
+            case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use" | "client.tool_use":
                 self.calls[entry.id] = _new_call(entry, must_wait=self._holds_up_sandbox())
-            case "agent.tool_result" | "user.custom_tool_result":
-                del self.calls[body.get("tool_use_id") or body["custom_tool_use_id"]]
+            case "agent.tool_result" | "agent.mcp_tool_result" | "user.custom_tool_result":
+                del self.calls[answered_call(body)]
                 self._fold_input(body)
             case "client.tool_result":
                 del self.calls[body["tool_use_id"]]
@@ -93,6 +101,14 @@ class State:
                 self.interrupted = self.status != "idle"
             case "context.start":
                 self.has_context = True
+            case "context.tools":
+                server = body["mcp_server_name"]
+                self.listed_servers |= {server}
+                self.mcp_tools = self.mcp_tools | {
+                    each["definition"]["name"]: (server, each["mcp_name"]) for each in body["tools"]
+                }
+            case "session.error" if "mcp_server_name" in body["error"]:
+                self.failed_servers |= {body["error"]["mcp_server_name"]}
             case "context.repair":
                 self.repairs += (body["drop"],)
                 self.media -= body.get("count", 0)
@@ -135,27 +151,29 @@ class State:
     def _fold_idle(self, reason: str) -> None:
         if reason == "end_turn":
             self.owes_reply = self.interrupted = False
+        if reason != "requires_action":
+            self.failed_servers = frozenset()
         self.ending = None
         self.failures, self.continuations, self.repairs = 0, 0, ()
 
 
 def _new_call(entry: Entry, must_wait: bool) -> Call:
-    name, input = entry.body["name"], entry.body["input"]
-    match entry.type, entry.body.get("evaluated_permission"):
-        case "agent.tool_use", "allow" if not must_wait:
-            return Call(entry.id, entry.type, name, input, "started", entry.position)
-        case "agent.custom_tool_use", "allow":
-            return Call(entry.id, entry.type, name, input, "with_client")
-        case _, "ask":
-            return Call(entry.id, entry.type, name, input, "asking")
-        case _, "deny":
-            return Call(entry.id, entry.type, name, input, "refused", refusal=f"There is no tool named {name!r}.")
-        case _:
-            return Call(entry.id, entry.type, name, input, "ready")
+    body = entry.body
+    call = Call(entry.id, entry.type, body["name"], body["input"], "ready", mcp_server=body.get("mcp_server_name"))
+    match body.get("evaluated_permission"):
+        case "allow" if entry.type == "agent.custom_tool_use":
+            return replace(call, phase="with_client")
+        case "allow" if not must_wait:
+            return replace(call, phase="started", position=entry.position)
+        case "ask":
+            return replace(call, phase="asking")
+        case "deny":
+            return replace(call, phase="refused", refusal=f"There is no tool named {call.name!r}.")
+    return call
 
 
 def _confirmed(call: Call, confirmation: Json) -> Call:
     if confirmation["result"] == "allow":
-        return replace(call, phase="ready" if call.type == "agent.tool_use" else "with_client")
+        return replace(call, phase="with_client" if call.type == "agent.custom_tool_use" else "ready")
     refusal = f"The user denied this call, so it did not run. {confirmation.get('deny_message', '')}"
     return replace(call, phase="refused", refusal=refusal.strip())

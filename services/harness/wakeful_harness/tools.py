@@ -1,68 +1,104 @@
-"""Gets a call's output from the sandbox service, through its restarts."""
+"""Gets a call's output from whichever service runs it, through that service's restarts."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
 from wakeful import media
-from wakeful.contracts.sandbox import SandboxService, ToolCall, ToolOutput
+from wakeful.contracts.sandbox import RunsCalls, SandboxService, ToolCall, ToolOutput, error_output
+from wakeful.contracts.session import SessionView
+from wakeful.contracts.vault_proxy import McpListing, VaultProxy
 from wakeful.errors import LeaseLost, Unavailable
 from wakeful.events import text_content
+from wakeful.jsontext import Json
 from wakeful.tasks import until_available
+from wakeful_harness.model import Model
+from wakeful_harness.web_search import web_search
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _REPORT_OUTAGE_AFTER_SECONDS = 60
 _GIVE_UP_CANCELLING_AFTER_SECONDS = 10
 
 
-async def execute(sandbox: SandboxService, call: ToolCall, by_client: bool) -> ToolOutput | Unavailable:
-    """A long outage is returned, so that it can be logged. The call stays open."""
+@dataclass
+class Tools:
+    sandbox: SandboxService
+    vault: VaultProxy
+    model: Model
+
+    async def execute(self, call: ToolCall, session: SessionView) -> ToolOutput | Unavailable:
+        """A long outage is returned, so that it can be logged. The call stays open."""
+
+        async def attempt() -> ToolOutput:
+            try:
+                if _is_built_in(call, "provision"):
+                    return await self.sandbox.provision(call.lease.session_id)
+                if _is_built_in(call, "web_search"):
+                    return await web_search(self.model, session, call.input)
+                return await self._runner(call).execute(call)
+            finally:
+                call.first_attempt = False
+
+        return await _patiently(lambda: _usable(call, attempt()))
+
+    async def cancel(self, call: ToolCall) -> ToolOutput:
+        """An interrupt must end the turn, even when the call's service does not answer."""
+        if _is_built_in(call, "web_search"):
+            return error_output("The user interrupted this search.")
+        try:
+            async with asyncio.timeout(_GIVE_UP_CANCELLING_AFTER_SECONDS):
+                return await until_available(lambda: _usable(call, self._runner(call).cancel(call)))
+        except TimeoutError:
+            return error_output(
+                "The user interrupted, and the tool did not answer. The outcome of this call is unknown."
+            )
+
+    async def list_mcp_tools(self, session_id: str, server: str) -> McpListing | Unavailable:
+        return await _patiently(lambda: self.vault.list_mcp_tools(session_id, server))
+
+    def _runner(self, call: ToolCall) -> RunsCalls:
+        return self.vault if call.mcp_server or call.name == "web_fetch" else self.sandbox
+
+
+def _is_built_in(call: ToolCall, name: str) -> bool:
+    return call.name == name and not call.mcp_server
+
+
+async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T | Unavailable:
     report_at = None
     while True:
         try:
-            if by_client and call.name == "provision":
-                return await sandbox.provision(call.lease.session_id)
-            return await _fit_for_the_model(await sandbox.execute(call))
+            return await attempt()
         except Unavailable as outage:
-            call.first_attempt = False
             report_at = report_at or time.monotonic() + _REPORT_OUTAGE_AFTER_SECONDS
             if time.monotonic() > report_at:
                 return outage
             await asyncio.sleep(0.1)
-        except LeaseLost:
-            raise
-        except Exception as error:
-            return _failed(call, error)
 
 
-async def cancel(sandbox: SandboxService, call: ToolCall) -> ToolOutput:
-    """An interrupt must end the turn, even when the sandbox does not answer."""
+async def _usable(call: ToolCall, pending: Awaitable[ToolOutput]) -> ToolOutput:
+    """A call must get a result whatever went wrong, or each later turn would fail on it again."""
     try:
-        async with asyncio.timeout(_GIVE_UP_CANCELLING_AFTER_SECONDS):
-            return await _fit_for_the_model(await until_available(lambda: sandbox.cancel(call)))
-    except TimeoutError:
-        unknown = "The user interrupted, and the sandbox could not be reached. The outcome of this call is unknown."
-        return ToolOutput(text_content(unknown), is_error=True)
-    except LeaseLost:
+        output = await pending
+    except (LeaseLost, Unavailable):
         raise
     except Exception as error:
-        return _failed(call, error)
-
-
-def _failed(call: ToolCall, error: Exception) -> ToolOutput:
-    """The call must get a result all the same, or each later turn would fail on it again."""
-    logger.error("The call %s failed", call.id, exc_info=error)
-    text = f"Wakeful failed with {type(error).__name__} while handling this call. Its outcome is unknown."
-    return ToolOutput(text_content(text), is_error=True)
-
-
-async def _fit_for_the_model(output: ToolOutput) -> ToolOutput:
-    try:
-        content = [
-            await asyncio.to_thread(media.fit_media, block) if media.is_inline_media(block) else block
-            for block in output.content
-        ]
-    except ValueError as error:
-        return ToolOutput(text_content(f"The file cannot be shown: {error}."), is_error=True)
-    return ToolOutput(content, output.is_error)
+        logger.exception("The call %s failed", call.id)
+        return error_output(
+            f"Wakeful failed with {type(error).__name__} while handling this call. Its outcome is unknown."
+        )
+    fitted: list[Json] = []
+    for block in output.content:
+        try:
+            fitted.append(await asyncio.to_thread(media.fit_media, block) if media.is_inline_media(block) else block)
+        except ValueError as error:
+            fitted += text_content(f"The {block['type']} cannot be shown: {error}.")
+            output.is_error |= not call.mcp_server  # An MCP call has done its work all the same.
+    output.content = fitted
+    return output

@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from wakeful.events import Entry, text_content
+from wakeful.events import Entry, answered_call, text_content
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_harness.reply import THINKING_TYPES
 from wakeful_harness.state import MEDIA_TYPES
@@ -24,6 +24,7 @@ _BLOCK_PATH = re.compile(r"messages\.(\d+)\.content\.(\d+)(?:\.content\.(\d+))?"
 class Transcript:
     def __init__(self) -> None:
         self.size = 0
+        self._context: Json = {"system": "", "tools": []}
         self._preamble = b""
         self._turns: list[bytes] = []
         self._previous_request_end: int | None = None  # an index of `_turns`
@@ -50,22 +51,31 @@ class Transcript:
         match entry.type:
             case "agent.message":
                 self._texts.append(body["content"][0]["text"])
-            case "agent.tool_use" | "agent.custom_tool_use":
+            case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use":
                 self._calls.append(entry)
             case "model.reply":
                 self._add_reply([self._restored(block) for block in body["content"]])
-            case "agent.tool_result" | "user.custom_tool_result":
-                call_id = self._model_call_ids.pop(body.get("tool_use_id") or body["custom_tool_use_id"])
+            case "agent.tool_result" | "agent.mcp_tool_result" | "user.custom_tool_result":
+                call_id = self._model_call_ids.pop(answered_call(body))
                 self._results.append(_result_block(call_id, body))
             case "user.message":
                 self._remarks += _without_blanks(body["content"])
             case "context.note":
                 self._remarks += text_content(body["text"])
             case "context.start":
-                self._preamble = _preamble(body)
-                self.size += len(self._preamble)
+                self._context = {"system": body["system"], "tools": body["tools"] + self._context["tools"]}
+                self._encode_preamble()
+            case "context.tools" if body["tools"]:
+                self._context["tools"] = self._context["tools"] + [each["definition"] for each in body["tools"]]
+                self._encode_preamble()
+                self._repair({"drop": "thinking"})  # It was bound to the tools as they were.
             case "context.repair":
                 self._repair(body)
+
+    def _encode_preamble(self) -> None:
+        self.size -= len(self._preamble)
+        self._preamble = _preamble(self._context)
+        self.size += len(self._preamble)
 
     def _restored(self, block: Json) -> Json:
         if block["type"] == "text":

@@ -8,6 +8,7 @@ from wakeful.errors import SetupError
 from wakeful.ids import new_id
 from wakeful_sandbox.backends import Backend, BoxFailed
 from wakeful_sandbox.backends.local import LocalBackend
+from wakeful_sandbox.hand.wire import Stream
 from wakeful_sandbox.link import dial
 
 _APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -22,7 +23,7 @@ async def choose_backend(data_dir: Path, installation_id: str) -> Backend:
     # Apart from the installation's boxes, where another service's sweep would take it.
     trial, box_id = LocalBackend(data_dir, "trials"), new_id("trial")
     try:
-        link, _ = await dial(trial, box_id, fence=0)
+        link, _ = await dial(trial, box_id, fence=0, accept=Stream.abort)
         link.wire.close()
     except (BoxFailed, TimeoutError) as failure:
         raise SetupError(f"A sandbox cannot start ({failure}): {_remedy(str(failure))}.") from None

@@ -1,6 +1,7 @@
 """The service's end of the wire to one hand. The hand lives with untrusted code, so all it says is checked."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -52,10 +53,13 @@ class Link:
             return msgspec.convert(loads(await stream.read_all(_MAX_ANSWER_BYTES)), answer_type)
 
 
-async def dial(backend: Backend, box_id: str, fence: int) -> tuple[Link, str]:
-    """Starts the box if need be. Also returns the id of this start of its hand. Raises `BoxFailed`."""
+async def dial(backend: Backend, box_id: str, fence: int, accept: Callable[[Stream], object]) -> tuple[Link, str]:
+    """Starts the box if need be. Also returns the id of this start of its hand. Raises `BoxFailed`.
+
+    `accept` gets the streams that the hand opens: its outbound connections.
+    """
     connection = await backend.connect(box_id)
-    _, wire = await asyncio.get_running_loop().create_connection(lambda: Wire(_refuse, dialled=True), sock=connection)
+    _, wire = await asyncio.get_running_loop().create_connection(lambda: Wire(accept, dialled=True), sock=connection)
     link = Link(wire)
     try:
         async with asyncio.timeout(_HELLO_SECONDS):
@@ -66,9 +70,3 @@ async def dial(backend: Backend, box_id: str, fence: int) -> tuple[Link, str]:
     except BaseException:
         wire.close()
         raise
-
-
-def _refuse(stream: Stream) -> None:
-    """A hand's own streams are its way out of the box, and there is none."""
-    with stream:
-        pass

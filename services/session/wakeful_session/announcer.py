@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 
 import asyncpg
 
+from wakeful.database import Database, outages_as_unavailable
 from wakeful.ids import new_id
 from wakeful.jsontext import dumps, loads
-from wakeful_session.database import Database, outages_as_unavailable
 from wakeful_session.feed import Feed
 from wakeful_session.log import Event, Write
 

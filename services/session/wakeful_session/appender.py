@@ -10,10 +10,11 @@ from typing import NoReturn
 
 from asyncpg import Record
 
+from wakeful.database import Connection, Database
 from wakeful.errors import LeaseLost, Outdated, Unavailable
 from wakeful_session.announcer import Announcer
-from wakeful_session.database import SQL, Connection, Database
 from wakeful_session.log import Write
+from wakeful_session.queries import SQL
 
 _MAX_BATCH = 256
 _BATCH_SECONDS = 5

@@ -5,24 +5,28 @@ We run the wheel's programs ourselves: as root, its own launcher opens every par
 
 import asyncio
 import fcntl
+import hashlib
 import logging
 import os
 import shutil
 import signal
+import stat
 import subprocess
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import quote
 
+import asyncpg
 import psutil
 
 from wakeful.errors import SetupError
 from wakeful.tasks import in_background, repeat
 
 logger = logging.getLogger(__name__)
+
+VAULT_ROLE = "wakeful_vault"
 
 _MAX_SOCKET_FOLDER_BYTES = 85  # A socket's whole path must fit in 103.
 
@@ -40,15 +44,44 @@ async def embedded_postgres(data_dir: Path) -> AsyncIterator[str]:
             raise SetupError(
                 f"Another Wakeful is using {data_dir}. Stop it, or set WAKEFUL_DATA_DIR to another folder."
             ) from None
-        socket_folder = str(home)
-        # libpq and asyncpg both read a comma or a colon in a host as a separator.
-        if len(os.fsencode(home)) > _MAX_SOCKET_FOLDER_BYTES or set(socket_folder) & set(',:"'):
-            socket_folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeful-", dir="/tmp"))
-        server = _Server(home, socket_folder)
+        socket_folder = _socket_folder(data_dir)
+        if socket_folder != home:
+            _claim_private(socket_folder)
+            stack.callback(shutil.rmtree, socket_folder, ignore_errors=True)
+        server = _Server(home, str(socket_folder))
         stack.push_async_callback(server.stop)
         await server.start()
         await stack.enter_async_context(in_background(repeat(server.restart_when_dead, pause=0.1)))
-        yield f"postgresql://wakeful@/postgres?host={quote(socket_folder)}&port=5432&sslmode=disable"
+        url = embedded_url(data_dir)
+        await _add_vault_role(url)
+        yield url
+
+
+def embedded_url(data_dir: Path, role: str = "wakeful") -> str:
+    return f"postgresql://{role}@/postgres?host={quote(str(_socket_folder(data_dir)))}&port=5432&sslmode=disable"
+
+
+def _socket_folder(data_dir: Path) -> Path:
+    home = os.fsencode(data_dir / "postgres")
+    # libpq and asyncpg both read a comma or a colon in a host as a separator.
+    if len(home) > _MAX_SOCKET_FOLDER_BYTES or set(home) & set(b',:"'):
+        return Path(f"/tmp/wakeful-{os.geteuid()}-{hashlib.sha256(home).hexdigest()[:16]}")
+    return data_dir / "postgres"
+
+
+def _claim_private(folder: Path) -> None:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if (status.st_uid, status.st_mode & ~stat.S_ISGID) != (os.geteuid(), stat.S_IFDIR | 0o700):
+        raise SetupError(f"{folder} is not a private folder of this user. Remove it.")
+
+
+async def _add_vault_role(url: str) -> None:
+    """The vault proxy faces untrusted code, so its role can read nothing but its own schema."""
+    connection = await asyncpg.connect(url)
+    if not await connection.fetchval("SELECT to_regrole($1) IS NOT NULL", VAULT_ROLE):
+        await connection.execute(f"CREATE ROLE {VAULT_ROLE} LOGIN; CREATE SCHEMA vault AUTHORIZATION {VAULT_ROLE}")
+    await connection.close()
 
 
 class _Server:

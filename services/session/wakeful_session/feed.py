@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from wakeful.contracts.session import Preview
+from wakeful.database import Database
 from wakeful.errors import Unavailable
 from wakeful_session import log
-from wakeful_session.database import SQL, Database
 from wakeful_session.log import Event
+from wakeful_session.queries import SQL
 
 _MAX_BUFFERED_BYTES = 2**20
 _ITEM_OVERHEAD_BYTES = 300

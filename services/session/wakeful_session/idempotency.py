@@ -2,30 +2,30 @@
 
 from dataclasses import dataclass
 
+from wakeful.database import Connection, Database
 from wakeful.errors import Conflict
-from wakeful_session.database import Connection, Database
 
 
 @dataclass
 class Key:
     workspace: int
     value: str
-    request_sha256: bytes
+    request_hmac: bytes
 
     async def reserve(self, connection: Connection) -> bytes | None:
         """The earlier response, if there was one. A twin that is still running makes this wait for it."""
         # The empty update is what makes a conflict return the earlier row.
         (earlier,) = await connection.fetch(
             """
-            INSERT INTO idempotent_requests (workspace, key, request_sha256) VALUES ($1, $2, $3)
+            INSERT INTO idempotent_requests (workspace, key, request_hmac) VALUES ($1, $2, $3)
             ON CONFLICT (workspace, key) DO UPDATE SET key = excluded.key
-            RETURNING request_sha256, response
+            RETURNING request_hmac, response
             """,
             self.workspace,
             self.value,
-            self.request_sha256,
+            self.request_hmac,
         )
-        if earlier["request_sha256"] != self.request_sha256:
+        if earlier["request_hmac"] != self.request_hmac:
             raise Conflict("Idempotency-Key: this key was already used for a different request.")
         response: bytes | None = earlier["response"]
         return response

@@ -7,12 +7,13 @@ from asyncpg import Record
 
 from wakeful import events
 from wakeful.contracts.session import LEASE_SECONDS, Lease
+from wakeful.database import Database
 from wakeful.errors import LeaseLost
 from wakeful.jsontext import loads
 from wakeful_session.announcer import Announcer
-from wakeful_session.database import SQL, Database
 from wakeful_session.log import Write
 from wakeful_session.projection import calls_needing
+from wakeful_session.queries import SQL
 
 SUSPECT_AFTER_CRASHES = 3
 PARK_AFTER_CRASHES = 6

@@ -7,10 +7,11 @@ from datetime import datetime, timedelta
 
 from asyncpg import Record
 
+from wakeful.database import Connection, Database
 from wakeful.events import PUBLIC_PREFIXES, Entry
 from wakeful.jsontext import dumps, loads
-from wakeful_session.database import SQL, Connection, Database
 from wakeful_session.projection import project
+from wakeful_session.queries import SQL
 
 PAGE_EVENTS = 1000
 _PAGE_BYTES = 8 * 2**20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry
+from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
 
 # An open call waits for a client's confirmation, a client's result, or the result of a client's `execute`.
 Need = Literal["confirmation", "result", "execution"]
@@ -11,7 +11,13 @@ Need = Literal["confirmation", "result", "execution"]
 INBOX_TYPES = ("user.message", "user.interrupt")
 
 # Merely starting a model request is not progress: the reply may be what kills the harness.
-_PROGRESS_TYPES = ("model.reply", "agent.tool_result", "client.tool_result", "session.status_idle")
+_PROGRESS_TYPES = (
+    "model.reply",
+    "agent.tool_result",
+    "agent.mcp_tool_result",
+    "client.tool_result",
+    "session.status_idle",
+)
 
 
 def open_call(need: Need, call_id: str) -> str:
@@ -48,16 +54,16 @@ def project(entries: list[Entry]) -> Projection:
         body = entry.body
         result.progress |= entry.type in _PROGRESS_TYPES
         match entry.type:
-            case "span.model_request_end":
+            case "span.model_request_end" | "model.usage":
                 for index, name in enumerate(USAGE_COUNTS):
                     result.tokens[index] += body["model_usage"][name]
-            case "agent.tool_use" | "agent.custom_tool_use":
+            case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use":
                 if body["evaluated_permission"] == "ask":
                     result.opened.append(open_call("confirmation", entry.id))
                 if entry.type == "agent.custom_tool_use" and body["evaluated_permission"] != "deny":
                     result.opened.append(open_call("result", entry.id))
-            case "agent.tool_result" if body["is_error"]:
-                result.closed += answers_for(body["tool_use_id"])
+            case "agent.tool_result" | "agent.mcp_tool_result" if body["is_error"]:
+                result.closed += answers_for(answered_call(body))
             case "user.custom_tool_result":
                 result.closed += answers_for(body["custom_tool_use_id"])
             case "user.tool_confirmation" if body["result"] == "deny":

@@ -4,18 +4,30 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from wakeful.contracts.session import Append, Hand, Lease, Preview, SessionView
-from wakeful.errors import LeaseLost, Unavailable
+from wakeful.contracts.session import (
+    Append,
+    Credential,
+    Decision,
+    Hand,
+    Lease,
+    Policy,
+    Preview,
+    Repository,
+    SessionView,
+)
+from wakeful.database import Database, open_database
+from wakeful.errors import LeaseLost, NotFound, Unavailable
 from wakeful.events import USAGE_COUNTS, Entry
 from wakeful.ids import new_id
-from wakeful.jsontext import loads
+from wakeful.jsontext import dumps, loads
 from wakeful.tasks import in_background, repeat
 from wakeful_session import idempotency, log
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
-from wakeful_session.database import SQL, Database, open_database
 from wakeful_session.feed import Feed
+from wakeful_session.keys import Keys
 from wakeful_session.leases import Leases, primary_thread
+from wakeful_session.queries import MIGRATIONS, SQL
 
 
 class Sessions:
@@ -27,6 +39,7 @@ class Sessions:
         self.announcer = Announcer(database, self.feed)
         self.appender = Appender(database, self.announcer)
         self.leases = Leases(database, self.announcer)
+        self.keys = Keys(database)
         self._stopping = False
 
     def begin_shutdown(self) -> None:
@@ -58,6 +71,7 @@ class Sessions:
             raise LeaseLost(f"Session {lease.session_id} has another owner.")
         return SessionView(
             agent=loads(session["agent"]),
+            networking=loads(session["networking"]),
             thread=primary_thread(session),
             usage={name: session[name] for name in USAGE_COUNTS},
             length=session["length"],
@@ -98,22 +112,56 @@ class Sessions:
         await self.database.fetch(SQL["record_incarnation"], hand.id, hand.incarnation, boot_id)
         return await self.get_hand(hand.session_id)
 
-    async def wanted_hands(self, hand_ids: list[str]) -> list[str]:
-        return [row["id"] for row in await self.database.fetch(SQL["wanted_hands"], hand_ids)]
+    async def get_policy(self, session_id: str) -> Policy:
+        session = await self.database.fetchrow(SQL["policy"], session_id)
+        if session is None:
+            raise NotFound(f"Session {session_id} has ended.")
+        agent = loads(session["agent"])
+        return Policy(
+            loads(session["networking"]),
+            {server["name"]: server["url"] for server in agent["mcp_servers"]},
+            agent["tools"],
+            [_credential(*row) for row in session["credentials"]],
+            [Repository(id, **loads(document), has_token=token) for id, document, token in session["repositories"]],
+        )
+
+    async def get_credential(self, credential_id: str) -> Credential:
+        row = await self.database.fetchrow(
+            "SELECT id, vault_id, document FROM credentials WHERE id = $1", credential_id
+        )
+        if row is None:
+            raise NotFound(f"The credential {credential_id} does not exist.")
+        return _credential(*row)
+
+    async def record_expiry(self, credential_id: str, expires_at: str | None) -> None:
+        update = "UPDATE credentials SET expires_at = $2::text::timestamptz WHERE id = $1"
+        await self.database.fetch(update, credential_id, expires_at)
+
+    async def record_decisions(self, decisions: list[Decision]) -> None:
+        rows = [(each.session_id, each.id, dumps(each.body)) for each in decisions]
+        await self.database.fetch(SQL["record_decisions"], *zip(*rows, strict=True))
+
+    async def still_wanted(self, ids: list[str]) -> list[str]:
+        return [row["id"] for row in await self.database.fetch(SQL["still_wanted"], ids)]
 
     async def installation_id(self) -> str:
         return str(await self.database.fetchval("SELECT id FROM installation"))
 
 
+def _credential(id: str, vault_id: str, document: bytes) -> Credential:
+    return Credential(id, vault_id, loads(document)["auth"])
+
+
 @asynccontextmanager
 async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
-    async with open_database(database_url) as database:
+    async with open_database(database_url, "public", MIGRATIONS) as database:
         sessions = Sessions(database)
         async with in_background(
             repeat(sessions.appender.run, pause=0),
             repeat(sessions.announcer.notify_replicas, pause=0),
             repeat(sessions.announcer.listen_to_replicas, pause=0.2),
             repeat(sessions.feed.poll, pause=1),
+            repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):

@@ -1,5 +1,1 @@
-"""The vault proxy: a sandbox's only way out.
-
-Sandboxes have no network, so this service has no contract. `wakeful serve vault-proxy` answers its
-health checks and nothing else.
-"""
+"""The vault proxy: the only way out, and the only service that holds secrets."""

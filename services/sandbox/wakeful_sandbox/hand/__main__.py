@@ -11,8 +11,9 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import processes
+from . import egress, processes, repositories
 from .calls import Calls
+from .results import Json
 from .wire import Stream, StreamClosed, Wire
 
 MAX_REQUEST_BYTES = 256 * 2**20
@@ -20,12 +21,18 @@ _PR_SET_DUMPABLE = 4
 
 
 async def serve(listener: socket.socket) -> None:
-    calls = Calls()
+    calls, way_out, setting_up = Calls(), egress.Egress(), asyncio.Lock()
     answering: set[asyncio.Task[None]] = set()
+
+    async def set_up(request: Json) -> Json:
+        async with setting_up:  # A new wire asks again, perhaps in mid-clone.
+            egress.configure(request["certificates"], request["placeholders"])
+            return {"failures": await asyncio.gather(*map(repositories.clone, request["repositories"]))}
 
     async def answer(stream: Stream) -> None:
         with stream, suppress(StreamClosed):
-            reply = await calls.handle(json.loads(await stream.read_all(MAX_REQUEST_BYTES)))
+            request = json.loads(await stream.read_all(MAX_REQUEST_BYTES))
+            reply = await (set_up if request["op"] == "setup" else calls.handle)(request)
             await stream.write(json.dumps(reply).encode(), end=True)
 
     def accept(stream: Stream) -> None:
@@ -35,7 +42,8 @@ async def serve(listener: socket.socket) -> None:
 
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGCHLD, processes.reap)
-    server = await loop.create_server(lambda: Wire(accept, dialled=False), sock=listener)
+    await asyncio.start_server(way_out.carry, "127.0.0.1", egress.PORT, backlog=1024)
+    server = await loop.create_server(lambda: way_out.add(Wire(accept, dialled=False)), sock=listener)
     await server.serve_forever()
 
 

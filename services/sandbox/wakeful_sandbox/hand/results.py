@@ -7,6 +7,7 @@ from typing import Any
 Json = dict[str, Any]
 
 WORKSPACE = "/workspace"
+SCRATCH = "/run/wakeful"
 
 
 class ToolError(Exception):

@@ -17,12 +17,11 @@ from contextlib import suppress
 
 from . import processes
 from .capture import Capture
-from .results import WORKSPACE, Json, text_result
+from .results import SCRATCH, WORKSPACE, Json, text_result
 
 MAX_TIMEOUT_MS = 295_000
 MAX_OUTPUT_BYTES = 30_000
 
-_SCRATCH = "/run/wakeful"
 _SAVED_OUTPUT = "/tmp/wakeful-output"
 _FRESH_SHELL = f"The next call gets a new shell, in {WORKSPACE}."
 _TERMINAL_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -48,7 +47,7 @@ class Shell:
             notice = "[The shell had ended since the last call. This ran in a new one.]\n"
             self._discard()
         bash = self._bash = self._bash or _Bash()
-        folder = tempfile.mkdtemp(dir=_SCRATCH)
+        folder = tempfile.mkdtemp(dir=SCRATCH)
         try:
             with open(f"{folder}/command", "wb") as file:
                 file.write(command.encode() + b"\n")

@@ -111,7 +111,7 @@ class Wire(asyncio.Protocol):
     """`accept` is given each stream that the other end opens, and must free it (`with stream:`)."""
 
     def __init__(self, accept: Callable[[Stream], object], dialled: bool) -> None:
-        self.closed = False
+        self.closed = self.is_connected = False
         self._accept = accept
         self._next_number = 1 if dialled else 2
         self._streams: dict[int, Stream] = {}
@@ -143,9 +143,10 @@ class Wire(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.is_connected = True
 
     def connection_lost(self, _error: Exception | None) -> None:
-        self.closed = True
+        self.closed, self.is_connected = True, False
         for stream in self._streams.values():
             stream.abort()
 

@@ -1,21 +1,24 @@
 """An agent as clients write it, and its normal form: the document that is stored and returned."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
-from wakeful.toolset import SANDBOX_TOOLS, enabled_tools
+from wakeful.toolset import enabled_tools
 from wakeful_session.api.fields import (
     Body,
     Description,
+    Host,
     MetadataPatch,
     Name,
     NotBlank,
+    Url,
     Version,
     merge_metadata,
-    refuse,
     unsupported,
     unsupported_types,
 )
@@ -60,39 +63,85 @@ class ToolDefaults(Body):
         return defaults | self.model_dump(include={"enabled", "permission_policy"}, exclude_none=True)
 
 
+_Domains = Annotated[list[Host], Field(min_length=1, max_length=64)] | None
+_WEB_OPTIONS = {
+    "web_fetch": {"allowed_domains", "blocked_domains", "max_content_tokens"},
+    "web_search": {"allowed_domains", "blocked_domains", "user_location"},
+}
+
+
+class UserLocation(Body):
+    type: Literal["approximate"]
+    city: Name | None = None
+    country: Name | None = None
+    region: Name | None = None
+    timezone: Name | None = None
+
+
 class ToolConfig(ToolDefaults):
     name: Literal["bash", "read", "write", "edit", "glob", "grep", "web_fetch", "web_search"]
     type: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _web_tools_can_only_be_turned_off(cls, config: Any) -> Any:
-        name = config.get("name") if isinstance(config, dict) else None
-        if name in ("web_fetch", "web_search") and config.get("enabled") is not False:
-            refuse(f"the {name} tool")
-        return config
+    allowed_domains: _Domains = None
+    blocked_domains: _Domains = None
+    max_content_tokens: Version | None = None
+    user_location: UserLocation | None = None
+    url_sources: Annotated[Json | None, unsupported("url_sources")] = None
 
     @model_validator(mode="after")
-    def _type_repeats_name(self) -> Self:
+    def _fits_its_tool(self) -> Self:
         if self.type not in (None, self.name):
             raise ValueError("`type` must be the same as `name`")
+        if foreign := self._options().keys() - _WEB_OPTIONS.get(self.name, set()):
+            raise ValueError(f"`{min(foreign)}` is not an option of {self.name}")
+        if self.allowed_domains and self.blocked_domains:
+            raise ValueError("`allowed_domains` cannot be combined with `blocked_domains`")
         return self
 
+    def normalised(self, defaults: Json) -> Json:
+        return {"name": self.name, "type": self.name, **self.over(defaults), **self._options()}
 
-class Toolset(Body):
-    type: Literal["agent_toolset_20260401"]
+    def _options(self) -> Json:
+        return self.model_dump(include=set.union(*_WEB_OPTIONS.values()), exclude_none=True)
+
+
+class McpToolConfig(ToolDefaults):
+    name: Name
+
+    def normalised(self, defaults: Json) -> Json:
+        return {"name": self.name, **self.over(defaults)}
+
+
+class _Toolset(Body):
     default_config: ToolDefaults | None = None
-    configs: Annotated[list[ToolConfig], Field(max_length=len(SANDBOX_TOOLS) + 2)] | None = None
 
-    @model_validator(mode="after")
-    def _one_config_per_tool(self) -> Self:
-        _refuse_repeats([config.name for config in self.configs or ()], "is configured twice")
-        return self
+    def _normalised(self, policy: Json, configs: Sequence[ToolConfig | McpToolConfig]) -> Json:
+        _refuse_repeats([config.name for config in configs], "is configured twice")
+        defaults = (self.default_config or ToolDefaults()).over({"enabled": True, "permission_policy": policy})
+        own_fields = self.model_dump(exclude={"default_config", "configs"})
+        return {**own_fields, "default_config": defaults, "configs": [each.normalised(defaults) for each in configs]}
+
+
+class Toolset(_Toolset):
+    type: Literal["agent_toolset_20260401"]
+    configs: list[ToolConfig] | None = None
 
     def normalised(self) -> Json:
-        defaults = (self.default_config or ToolDefaults()).over({"enabled": True, "permission_policy": _ALLOW})
-        configs = [{"name": each.name, "type": each.name, **each.over(defaults)} for each in self.configs or ()]
-        return {"type": self.type, "default_config": defaults, "configs": configs}
+        return self._normalised(_ALLOW, self.configs or ())
+
+
+class McpToolset(_Toolset):
+    type: Literal["mcp_toolset"]
+    mcp_server_name: Name
+    configs: list[McpToolConfig] | None = None
+
+    def normalised(self) -> Json:
+        return self._normalised({"type": "always_ask"}, self.configs or ())
+
+
+class McpServer(Body):
+    type: Literal["url"]
+    name: Name
+    url: Url
 
 
 def _check_schema(schema: Json) -> Json:
@@ -127,14 +176,22 @@ def _refuse_repeats(names: list[str], complaint: str) -> None:
             raise ValueError(f"`{name}` {complaint}")
 
 
-def _check_tools(tools: list[Toolset | CustomTool]) -> list[Toolset | CustomTool]:
+def _check_tools(tools: list[Toolset | McpToolset | CustomTool]) -> list[Toolset | McpToolset | CustomTool]:
     _refuse_repeats([tool.type for tool in tools if isinstance(tool, Toolset)], "is listed twice")
     offered = enabled_tools([tool.normalised() for tool in tools])
     _refuse_repeats([tool["name"] for tool in offered], "is the name of two tools")
     return tools
 
 
-Tool = Annotated[Toolset | CustomTool, Field(discriminator="type"), unsupported_types({"mcp_toolset": "MCP toolsets"})]
+def _check_mcp_pairs(agent: Json) -> None:
+    servers = Counter(server["name"] for server in agent["mcp_servers"])
+    toolsets = Counter(tool["mcp_server_name"] for tool in agent["tools"] if tool["type"] == "mcp_toolset")
+    for name in servers | toolsets:
+        if (servers[name], toolsets[name]) != (1, 1):
+            raise InvalidRequest(f"mcp_servers: `{name}` needs exactly one server here and one mcp_toolset in `tools`.")
+
+
+Tool = Annotated[Toolset | McpToolset | CustomTool, Field(discriminator="type")]
 ModelField = Annotated[Model, _short_for("id")]
 
 
@@ -143,7 +200,7 @@ class _AgentFields(Body):
     system: Annotated[str, StringConstraints(max_length=100_000)] | None = None
     tools: Annotated[list[Tool], Field(max_length=256), AfterValidator(_check_tools)] | None = None
     metadata: MetadataPatch = None
-    mcp_servers: Annotated[list[Json] | None, unsupported("MCP servers")] = None
+    mcp_servers: Annotated[list[McpServer], Field(max_length=20)] | None = None
     skills: Annotated[list[Json] | None, unsupported("skills")] = None
     multiagent: Annotated[Json | None, unsupported("multiagent orchestration")] = None
     execution_identity: Annotated[Json | None, unsupported("AWS execution roles", _SERVICE_ACCOUNT)] = None
@@ -158,6 +215,9 @@ class _AgentFields(Body):
             document[text_field] = getattr(self, text_field) or None
         if "tools" in self.model_fields_set:
             document["tools"] = [tool.normalised() for tool in self.tools or ()]
+        if "mcp_servers" in self.model_fields_set:
+            document["mcp_servers"] = [server.model_dump() for server in self.mcp_servers or ()]
+        _check_mcp_pairs(document)
         return document
 
 

@@ -9,16 +9,40 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from wakeful_session.api import agents, control, environments, errors, events, log_routes, sessions
+from wakeful.contracts.vault_proxy import VaultProxy
+from wakeful_session.api import (
+    agents,
+    control,
+    credentials,
+    environments,
+    errors,
+    events,
+    log_routes,
+    repositories,
+    sessions,
+    tenancy,
+    vaults,
+)
 from wakeful_session.service import Sessions
 
 
-def create_app(service: Sessions) -> FastAPI:
+def create_app(service: Sessions, vault: VaultProxy, hmac_key: str) -> FastAPI:
     # The interactive docs pages would load scripts from a CDN.
     app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.sessions = service
+    app.state.sessions, app.state.vault, app.state.hmac_key = service, vault, hmac_key.encode()
     errors.install(app)
-    for module in (events, sessions, log_routes, control, agents, environments):
+    for module in (
+        events,
+        sessions,
+        log_routes,
+        control,
+        agents,
+        environments,
+        repositories,
+        vaults,
+        credentials,
+        tenancy,
+    ):
         app.include_router(module.router)
 
     @app.get("/healthz", tags=["health"])
@@ -41,9 +65,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serve_api(service: Sessions, listener: socket.socket) -> AsyncIterator[None]:
+async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        create_app(service),
+        app,
         http="httptools",
         ws="none",
         lifespan="off",
@@ -59,6 +83,6 @@ async def serve_api(service: Sessions, listener: socket.socket) -> AsyncIterator
     try:
         yield
     finally:
-        service.begin_shutdown()
+        app.state.sessions.begin_shutdown()
         server.should_exit = True
         await serving

@@ -1,18 +1,22 @@
 """What every route shares: the key check, the body's limits, and transactions that honour `Idempotency-Key`."""
 
 import codecs
-import hashlib
+import hmac
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from asyncpg import Record
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
-from wakeful.errors import AuthenticationFailed, InvalidRequest, NotFound, PermissionDenied, TooLarge
+from wakeful.contracts.vault_proxy import VaultProxy
+from wakeful.database import Connection
+from wakeful.errors import AuthenticationFailed, InvalidRequest, NotFound, PermissionDenied, TooLarge, Unavailable
 from wakeful.jsontext import dumps, loads_untrusted
-from wakeful_session import idempotency, keys
-from wakeful_session.database import Connection
+from wakeful_session import idempotency
+from wakeful_session.api import roles
 from wakeful_session.log import Event, Write
 from wakeful_session.service import Sessions
 
@@ -31,6 +35,7 @@ class Transaction:
     connection: Connection
     workspace: int
     appended: list[tuple[Write, list[Event]]] = field(default_factory=list)
+    discarded_secrets: list[str] = field(default_factory=list)  # Wiped once it has committed.
 
     async def append(self, write: Write) -> list[Event]:
         logged = await write.run_locked(self.connection)
@@ -42,7 +47,12 @@ class Transaction:
 class _Caller:
     request: Request
     sessions: Sessions
-    workspace: int
+    vault: VaultProxy
+    key: Record
+
+    @property
+    def workspace(self) -> int:
+        return int(self.key["key"])
 
     async def commit(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
         """Runs `change`, which returns the response's body, unless this request has been made before."""
@@ -58,6 +68,9 @@ class _Caller:
                     await key.record(connection, response, self.request.path_params.get("session_id", created))
         for write, logged in transaction.appended:
             self.sessions.announcer.appended(write, logged)
+        if transaction.discarded_secrets:
+            with suppress(Unavailable):  # No policy names them any more, and the proxy's sweep will find them.
+                await self.vault.discard_secrets(transaction.discarded_secrets)
         return Response(response, media_type="application/json")
 
     async def _idempotency_key(self) -> idempotency.Key | None:
@@ -66,12 +79,14 @@ class _Caller:
             return None
         if not 0 < len(value) <= _MAX_KEY_LENGTH:
             raise InvalidRequest(f"Idempotency-Key: must have 1 to {_MAX_KEY_LENGTH} characters.")
-        digest = hashlib.sha256(self.request.scope["raw_path"] + b"\n" + await self.request.body())
-        return idempotency.Key(self.workspace, value, digest.digest())
+        # Keyed, because the body may hold a secret that a plain hash would let someone guess at.
+        asked = self.request.scope["raw_path"] + b"\n" + await self.request.body()
+        return idempotency.Key(self.workspace, value, hmac.digest(self.request.app.state.hmac_key, asked, "sha256"))
 
 
 async def _caller(request: Request) -> _Caller:
-    return _Caller(request, request.app.state.sessions, request.state.workspace)
+    state = request.app.state
+    return _Caller(request, state.sessions, state.vault, request.state.key)
 
 
 Caller = Annotated[_Caller, Depends(_caller)]
@@ -106,8 +121,11 @@ class Route(APIRoute):
 
         async def guarded(original: Request) -> Response:
             request = _JsonRequest(original.scope, original.receive)
-            request.state.workspace = await _authenticate(request)
+            key = request.state.key = await _authenticate(request)
             self.check_headers(request)
+            roles.check(key["role"], request.method, self.path)
+            if not self.path.startswith(roles.WORKSPACE_ROUTES):  # A limit must not keep the operator from raising it.
+                request.app.state.sessions.keys.count_request(key["key"], key["requests_per_minute"])
             if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
                 raise InvalidRequest("The URL contains a NUL character.")
             if request.method == "POST":
@@ -131,14 +149,16 @@ class HostedRoute(Route):
             raise InvalidRequest("anthropic-version: this header is required.")
 
 
-async def _authenticate(request: Request) -> int:
+async def _authenticate(request: Request) -> Record:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    key = request.headers.get("x-api-key") or (bearer.strip() if scheme.lower() == "bearer" else "")
-    if not key:
+    offered = request.headers.get("x-api-key") or (bearer.strip() if scheme.lower() == "bearer" else "")
+    if not offered:
         raise AuthenticationFailed("x-api-key: send the key in this header, or as `Authorization: Bearer`.")
-    workspace = await keys.workspace_of(request.app.state.sessions.database, key)
-    if workspace is None:
+    workspace_id = request.headers.get("anthropic-workspace-id")
+    sessions: Sessions = request.app.state.sessions
+    key = await sessions.keys.look_up(offered, workspace_id)
+    if key is None:
         raise AuthenticationFailed("The API key is not valid.")
-    if request.headers.get("anthropic-workspace-id", workspace["id"]) != workspace["id"]:
-        raise PermissionDenied("anthropic-workspace-id: the key belongs to another workspace.")
-    return int(workspace["key"])
+    if workspace_id not in (None, key["id"]):
+        raise PermissionDenied("anthropic-workspace-id: the key cannot act in this workspace.")
+    return key

@@ -1,16 +1,20 @@
-"""Beyond the hosted API: waking a session, and using its sandbox directly."""
+"""Beyond the hosted API: waking a session, using its sandbox directly, and its audit trail."""
 
 import time
-from typing import Literal
+from typing import Annotated, Literal
 
+import fastapi
 from fastapi import APIRouter, Response
+from pydantic import Field
 
 from wakeful import events
 from wakeful.errors import Unavailable
 from wakeful.jsontext import Json, loads
+from wakeful_session.api import paging
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
+from wakeful_session.api.sending import check_room_to_run
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
 from wakeful_session.projection import awaiting_client
@@ -18,6 +22,10 @@ from wakeful_session.projection import awaiting_client
 router = APIRouter(prefix="/v1/sessions/{session_id}", tags=["wakeful"], route_class=Route)
 
 _RESULT_WAIT_SECONDS = 330  # A little longer than a command may run.
+
+
+class EgressQuery(paging.PageQuery):
+    limit: int = Field(1000, ge=1, le=1000)
 
 
 class Execute(Body):
@@ -34,6 +42,8 @@ async def wake(caller: Caller, session_id: str) -> Response:
         elif session["status"] == "running":
             reason, message = "already_running", "The session is running already."
         elif session["status"] == "rescheduling" or session["stop_reason"] == "retries_exhausted":
+            if session["status"] == "idle":
+                await check_room_to_run(transaction)
             await transaction.append(Write(session_id, events.running(primary_thread(session)), wake_in=0))
             reason, message = "resumed", "The session goes on from its last event."
         elif awaiting := awaiting_client(session["open_calls"]):
@@ -44,6 +54,21 @@ async def wake(caller: Caller, session_id: str) -> Response:
         return {"woken": reason == "resumed", "reason": reason, "message": message}
 
     return await caller.commit(resume)
+
+
+@router.get("/egress")
+async def list_egress(caller: Caller, session_id: str, query: Annotated[EgressQuery, fastapi.Query()]) -> Response:
+    """The vault proxy's decisions for this session, oldest first."""
+    session = await SESSIONS.get(caller, session_id)
+    (after,) = paging.read_cursor(query.page, tuple[paging.CursorId]) if query.page else ("",)
+    rows = await caller.sessions.database.fetch(
+        "SELECT id, body FROM egress_decisions WHERE session = $1 AND id > $2 ORDER BY id LIMIT $3",
+        session["key"],
+        after,
+        query.limit + 1,
+    )
+    data = [{"id": row["id"], **loads(row["body"])} for row in rows[: query.limit]]
+    return json_response({"data": data, "next_page": paging.cursor(data[-1]["id"]) if len(rows) > len(data) else None})
 
 
 @router.post("/provision")

@@ -9,12 +9,13 @@ from pydantic import Field
 
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
-from wakeful.jsontext import Json, dumps, loads
+from wakeful.jsontext import Json, loads
 from wakeful_session.api import paging
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.fields import (
     Body,
     Description,
+    HostPattern,
     MetadataPatch,
     Name,
     merge_metadata,
@@ -26,7 +27,6 @@ from wakeful_session.api.resources import ENVIRONMENTS, times
 router = APIRouter(prefix="/v1/environments", tags=["environments"], route_class=HostedRoute)
 
 _NoPackages = Annotated[list[str] | None, unsupported("installing packages")]
-_NO_NETWORK = unsupported("network access from a sandbox")
 
 
 class Packages(Body):
@@ -45,9 +45,9 @@ class Unrestricted(Body):
 
 class Limited(Body):
     type: Literal["limited"]
-    allowed_hosts: Annotated[list[str] | None, _NO_NETWORK] = None
-    allow_mcp_servers: Annotated[bool | None, _NO_NETWORK] = None
-    allow_package_managers: Annotated[bool | None, _NO_NETWORK] = None
+    allowed_hosts: Annotated[list[HostPattern], Field(max_length=1000)] | None = None
+    allow_mcp_servers: bool | None = None
+    allow_package_managers: bool | None = None
 
 
 class Config(Body):
@@ -90,7 +90,11 @@ class EnvironmentUpdate(Body):
         if "description" in self.model_fields_set:
             document["description"] = self.description
         if self.config and self.config.networking:
-            document["config"] = current["config"] | {"networking": _NETWORKING[self.config.networking.type]}
+            kind, networking = self.config.networking.type, current["config"]["networking"]
+            kept = networking if networking["type"] == kind else _NETWORKING[kind]
+            document["config"] = current["config"] | {
+                "networking": kept | self.config.networking.model_dump(exclude_none=True)
+            }
         return document
 
 
@@ -100,20 +104,13 @@ class EnvironmentCreate(EnvironmentUpdate):
 
 def render(environment: Record) -> Json:
     identity = {"id": environment["id"], "type": "environment"}
-    # Whatever `networking` permits, a sandbox has no way out.
-    return {**identity, **loads(environment["document"]), **times(environment), "wakeful": {"network": "none"}}
+    return {**identity, **loads(environment["document"]), **times(environment)}
 
 
 @router.post("")
 async def create_environment(caller: Caller, body: EnvironmentCreate) -> Response:
     async def create(transaction: Transaction) -> Json:
-        (environment,) = await transaction.connection.fetch(
-            "INSERT INTO environments (id, workspace, document) VALUES ($1, $2, $3) RETURNING *",
-            new_id("env"),
-            transaction.workspace,
-            dumps(body.applied_to(_BLANK)),
-        )
-        return render(environment)
+        return render(await ENVIRONMENTS.insert(transaction, new_id("env"), body.applied_to(_BLANK)))
 
     return await caller.commit(create)
 
@@ -132,14 +129,9 @@ async def retrieve_environment(caller: Caller, environment_id: str) -> Response:
 async def update_environment(caller: Caller, environment_id: str, body: EnvironmentUpdate) -> Response:
     async def update(transaction: Transaction) -> Json:
         environment = await ENVIRONMENTS.lock_unarchived(transaction, environment_id)
-        current = loads(environment["document"])
-        if (document := body.applied_to(current)) != current:
-            (environment,) = await transaction.connection.fetch(
-                "UPDATE environments SET document = $2, updated_at = now() WHERE id = $1 RETURNING *",
-                environment_id,
-                dumps(document),
-            )
-        return render(environment)
+        return render(
+            await ENVIRONMENTS.save(transaction, environment, body.applied_to(loads(environment["document"])))
+        )
 
     return await caller.commit(update)
 

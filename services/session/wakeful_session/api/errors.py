@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wakeful.errors import InvalidRequest, NotFound, Unavailable, WakefulError, not_supported
+from wakeful.errors import InvalidRequest, NotFound, RateLimited, Unavailable, WakefulError, not_supported
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
 
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 # Path segments of hosted routes that we do not serve.
 _UNSUPPORTED_ROUTES = {
-    "vaults": "vaults",
     "memory_stores": "memory stores",
     "skills": "skills",
     "files": "the Files API",
@@ -29,7 +28,7 @@ _UNSUPPORTED_ROUTES = {
     "tunnels": "tunnels",
     "models": "the Models API",
     "messages": "the Messages API",
-    "resources": "session resources",
+    "resources": "adding a resource to a session",
     "threads": "the thread routes",
     "work": "self-hosted environments",
 }
@@ -118,8 +117,8 @@ def _envelope(error: WakefulError, request_id: str) -> Response:
     if error.code:
         described["details"] = {"error_code": error.code}
     headers = {}
-    if isinstance(error, Unavailable):
-        headers["retry-after"] = "1"
+    if isinstance(error, Unavailable | RateLimited):
+        headers["retry-after"] = str(getattr(error, "retry_after", 1))
     elif error.status < 500:
         headers["x-should-retry"] = "false"  # The SDK would otherwise repeat a 409.
     body = dumps({"type": "error", "error": described, "request_id": request_id})

@@ -22,8 +22,8 @@ from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_re
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, to_entries
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
-from wakeful_session.database import SQL
-from wakeful_session.feed import Feed, Follower
+from wakeful_session.feed import Follower
+from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/events", tags=["events"], route_class=HostedRoute)
 
@@ -88,15 +88,16 @@ async def stream_events(
         if last_seen is None:
             raise InvalidRequest(f"Last-Event-ID: this session's log has no event {last_event_id}.")
         position = last_seen + 1
-    return _EventStream(caller.sessions.feed, session_id, position, query.event_deltas)
+    return _EventStream(caller, session_id, position, query.event_deltas)
 
 
 class _EventStream(Response):
     """Starlette's own streaming response costs a task group and a generator for every frame."""
 
-    def __init__(self, feed: Feed, session_id: str, position: int, deltas: Sequence[str]) -> None:
+    def __init__(self, caller: Caller, session_id: str, position: int, deltas: Sequence[str]) -> None:
         super().__init__()
-        self._following = feed.follow(session_id, position, wants_previews=bool(deltas))
+        self._caller = caller
+        self._following = caller.sessions.feed.follow(session_id, position, wants_previews=bool(deltas))
         self._deltas = deltas
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -114,7 +115,10 @@ class _EventStream(Response):
             (b"x-accel-buffering", b"no"),
         ]
         clock = asyncio.get_running_loop().time
-        with self._following as follower:
+        with (
+            self._following as follower,
+            self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down),
+        ):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await write(b": connected\n\n")
             async with in_background(stop_on_disconnect(follower)):

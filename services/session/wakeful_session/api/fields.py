@@ -4,6 +4,7 @@ from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from wakeful import hosts
 from wakeful.errors import InvalidRequest, not_supported
 
 MAX_INTEGER = 2**31 - 1
@@ -41,6 +42,29 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _host(name: str) -> str:
+    try:
+        if ":" not in name:
+            return hosts.normal_host(name.strip())
+    except ValueError:
+        pass
+    raise ValueError("must be a host name or an IPv4 address, without a scheme, port or path")
+
+
+def _host_pattern(entry: str) -> str:
+    return f"*.{_host(entry[2:])}" if entry.startswith("*.") else _host(entry)
+
+
+def _url(url: str) -> str:
+    hosts.host_and_port(url)
+    return url
+
+
+Host = Annotated[str, AfterValidator(_host)]
+HostPattern = Annotated[str, AfterValidator(_host_pattern)]
+Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_url)]
+# It goes in a header, and often comes from a file with a newline at its end.
+Token = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16_384, pattern=r"^[ -~]+$")]
 NotBlank = AfterValidator(_not_blank)
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 Name = Annotated[str, StringConstraints(max_length=256), NotBlank]

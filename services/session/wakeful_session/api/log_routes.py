@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from msgspec import Raw
 from pydantic import ConfigDict, Discriminator, Field, StringConstraints, Tag, model_validator
 
+from wakeful.database import Database
 from wakeful.errors import InvalidRequest, PermissionDenied
 from wakeful.jsontext import Json
 from wakeful_session import log
@@ -18,7 +19,7 @@ from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, to_entries
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
-from wakeful_session.database import SQL, Database
+from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/log", tags=["wakeful"], route_class=Route)
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 Order = Literal["asc", "desc"]
 CursorNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-_CursorId = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
+CursorId = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
 _NOT_A_CURSOR = "page: this is not a cursor of this list."
 
 
@@ -90,7 +90,7 @@ async def resource_page(
         where.append("archived_at IS NULL")
     backwards = False
     if query.page:
-        made_for, backwards, moment, edge_id = read_cursor(query.page, tuple[Order, bool, datetime, _CursorId])
+        made_for, backwards, moment, edge_id = read_cursor(query.page, tuple[Order, bool, datetime, CursorId])
         check_order(made_for, order)
         if moment.utcoffset() != timedelta():
             raise InvalidRequest(_NOT_A_CURSOR)

@@ -1,4 +1,4 @@
-"""Finding, locking and archiving a workspace's agents, environments and sessions."""
+"""Finding, locking and archiving a workspace's objects."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from asyncpg import Record
 
 from wakeful.errors import InvalidRequest, NotFound
-from wakeful.jsontext import Json
+from wakeful.jsontext import Json, dumps, loads
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.log import timestamp
 
@@ -18,7 +18,10 @@ class Resource:
     """A query for all rows of the table that is named after the noun, with what rendering needs."""
 
     async def get(self, caller: Caller, id: str) -> Record:
-        return self._found(await caller.sessions.database.fetchrow(self._by_id, caller.workspace, id), id)
+        row = await caller.sessions.database.fetchrow(self._by_id, caller.workspace, id)
+        own_environment = caller.key["environment_id"]
+        is_hidden = row and own_environment and own_environment not in (row["id"], row.get("environment_id"))
+        return self._found(None if is_hidden else row, id)
 
     async def reread(self, transaction: Transaction, id: str) -> Record:
         return self._found(await transaction.connection.fetchrow(self._by_id, transaction.workspace, id), id)
@@ -48,6 +51,20 @@ class Resource:
         )
         return await self.reread(transaction, id)
 
+    async def insert(self, transaction: Transaction, id: str, document: Json, **columns: object) -> Record:
+        values = {"id": id, "workspace": transaction.workspace, "document": dumps(document), **columns}
+        numbers = ", ".join(f"${number}" for number in range(1, len(values) + 1))
+        query = f"INSERT INTO {self.noun}s ({', '.join(values)}) VALUES ({numbers}) RETURNING *"
+        return (await transaction.connection.fetch(query, *values.values()))[0]
+
+    async def save(self, transaction: Transaction, row: Record, document: Json) -> Record:
+        """`row` must be locked. An update without effect leaves its time alone."""
+        if document != loads(row["document"]):
+            await transaction.connection.execute(
+                f"UPDATE {self.noun}s SET document = $2, updated_at = now() WHERE id = $1", row["id"], dumps(document)
+            )
+        return await self.reread(transaction, row["id"])
+
     @property
     def _by_id(self) -> str:
         return f"SELECT * FROM ({self.source}) AS found WHERE workspace = $1 AND id = $2"
@@ -68,6 +85,12 @@ AGENTS = Resource(
 
 ENVIRONMENTS = Resource("environment", "SELECT * FROM environments")
 
+VAULTS = Resource("vault", "SELECT * FROM vaults")
+
+CREDENTIALS = Resource("credential", "SELECT * FROM credentials")
+
+RESOURCES = Resource("resource", "SELECT * FROM resources")
+
 SESSIONS = Resource(
     "session",
     """
@@ -75,6 +98,9 @@ SESSIONS = Resource(
         (SELECT document FROM agent_versions
             WHERE agent_id = sessions.agent_id AND version = agent_version) AS agent,
         (SELECT count(*) FROM inbox WHERE session = key) AS queued_events,
+        ARRAY(
+            SELECT ROW(id, created_at, updated_at, document) FROM resources WHERE session = key ORDER BY created_at
+        ) AS resources,
         CASE WHEN archived_at IS NULL THEN status ELSE 'terminated' END AS shown_status
     FROM sessions
     """,

@@ -2,17 +2,19 @@
 
 from asyncpg import Record
 
-from wakeful.errors import InvalidRequest
+from wakeful.errors import InvalidRequest, RateLimited
 from wakeful.events import Entry
 from wakeful.jsontext import dumps
 from wakeful_session import admission
 from wakeful_session.api.caller import Transaction
-from wakeful_session.database import SQL
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
+from wakeful_session.projection import awaiting_client
+from wakeful_session.queries import SQL
 
 MAX_QUEUED_EVENTS = 1000
 MAX_QUEUED_BYTES = 64 * 2**20
+_NEAR_THE_LIMIT = 200  # More than the starts that can be uncommitted at once: one per database connection.
 
 
 async def send(transaction: Transaction, session: Record, sent: list[Entry], field_name: str) -> list[Event]:
@@ -25,6 +27,9 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
     admitted = admission.admit(standing, sent, field_name)
     if not admitted.accepted:
         return []
+    # A turn that waits for its client may always go on: refusing would strand work that has begun.
+    if admitted.starts and session["status"] == "idle" and not awaiting_client(session["open_calls"]):
+        await check_room_to_run(transaction)
     queued = [Event(event.id, event.type, dumps(event.body)) for event in admitted.queued]
     if queued:
         await _enqueue(transaction, session, queued, field_name)
@@ -39,6 +44,26 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
     )
     stored = {event.id: event for event in queued + logged}
     return [stored[event.id] for event in admitted.accepted]
+
+
+async def check_room_to_run(transaction: Transaction) -> None:
+    limit, running = await _limit_and_running(transaction, lock="")
+    if running + _NEAR_THE_LIMIT >= limit:  # Only then is it worth making starts take turns.
+        await _limit_and_running(transaction, lock="FOR NO KEY UPDATE")
+        limit, running = await _limit_and_running(transaction, lock="")
+    if running >= limit:
+        raise RateLimited(f"This workspace may run {limit} sessions at once.", retry_after=5)
+
+
+async def _limit_and_running(transaction: Transaction, lock: str) -> Record:
+    (row,) = await transaction.connection.fetch(
+        f"""
+        SELECT max_running_sessions, (SELECT count(*) FROM sessions WHERE workspace = $1 AND status <> 'idle')
+        FROM workspaces WHERE key = $1 {lock}
+        """,
+        transaction.workspace,
+    )
+    return row
 
 
 async def _enqueue(transaction: Transaction, session: Record, queued: list[Event], field_name: str) -> None:

@@ -12,11 +12,11 @@ from wakeful import events
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
-from wakeful_session.api import agents, paging, sending
+from wakeful_session.api import agents, paging, repositories, sending
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.event_models import InitialEvent, to_entries
 from wakeful_session.api.fields import Body, Id, MetadataPatch, Version, merge_metadata, unsupported, unsupported_types
-from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, times
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, times
 from wakeful_session.log import Write
 from wakeful_session.projection import awaiting_client, calls_needing
 
@@ -35,7 +35,6 @@ class _SessionFields(Body):
     title: Annotated[str, StringConstraints(max_length=500)] | None = None
     metadata: MetadataPatch = None
     budget: Annotated[Json | None, unsupported("budgets")] = None
-    vault_ids: Annotated[list[str] | None, unsupported("vaults")] = None
 
     def applied_to(self, current: Json) -> Json:
         title = self.title if "title" in self.model_fields_set else current["title"]
@@ -50,12 +49,14 @@ class SessionCreate(_SessionFields):
     ]
     environment_id: Id
     initial_events: Annotated[list[InitialEvent], Field(max_length=50)] | None = None
-    resources: Annotated[list[Json] | None, unsupported("session resources")] = None
+    vault_ids: Annotated[list[Id], Field(max_length=50)] | None = None
+    resources: repositories.Repositories | None = None
     async_tools: Annotated[Json | None, unsupported("async tools", _DISABLED)] = None
 
 
 class SessionUpdate(_SessionFields):
     agent: Annotated[Json | None, unsupported("changing a session's tools")] = None
+    vault_ids: Annotated[list[str] | None, unsupported("changing a session's vaults")] = None
 
 
 class SessionQuery(paging.ResourceQuery):
@@ -87,8 +88,8 @@ def render(session: Record) -> Json:
         "async_tools": _DISABLED,
         "budget": None,
         "outcome_evaluations": [],
-        "resources": [],
-        "vault_ids": [],
+        "resources": [repositories.render(*row) for row in session["resources"]],
+        "vault_ids": session["vault_ids"],
         "wakeful": {
             "log_length": session["length"],
             "queued_events": session["queued_events"],
@@ -103,21 +104,27 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
 
     async def create(transaction: Transaction) -> Json:
         agent = await AGENTS.lock_unarchived(transaction, body.agent.id, "SHARE")
-        await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
+        environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
+        for vault_id in body.vault_ids or ():
+            await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
         session_id = new_id("sesn")
-        await transaction.connection.execute(
+        key = await transaction.connection.fetchval(
             """
-            INSERT INTO sessions (id, workspace, agent_id, agent_version, environment_id, thread_id, document)
-            VALUES ($1, $2, $3, $4, $5, $6, $7)
+            INSERT INTO sessions
+                (id, workspace, agent_id, agent_version, environment_id, networking, vault_ids, thread_id, document)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING key
             """,
             session_id,
             transaction.workspace,
             agent["id"],
             agents.check_version(agent, body.agent.version),
             body.environment_id,
+            dumps(loads(environment["document"])["config"]["networking"]),
+            body.vault_ids or [],
             new_id("sthr"),
             dumps(body.applied_to({"title": None, "metadata": {}})),
         )
+        await repositories.add(caller, transaction, key, body.resources or [])
         if initial_events:
             session = await SESSIONS.reread(transaction, session_id)
             await sending.send(transaction, session, initial_events, "initial_events")
@@ -192,4 +199,5 @@ async def _lock_at_rest(transaction: Transaction, session_id: str, outcome: str)
         raise InvalidRequest(f"A {session['status']} session cannot be {outcome}. Interrupt it first.")
     if calls_needing(session["open_calls"], "execution"):
         raise InvalidRequest(f"The session cannot be {outcome} while an `execute` call is running in it.")
+    transaction.discarded_secrets += [resource[0] for resource in session["resources"]]
     return session

@@ -12,7 +12,3 @@ FROM hands JOIN sessions ON key = holder WHERE sessions.id = $1 AND archived_at 
 UPDATE hands SET incarnation = incarnation + 1, boot_id = $3,
     since = CASE WHEN incarnation = 0 THEN 0 ELSE (SELECT length FROM sessions WHERE key = holder) END
 WHERE id = $1 AND incarnation = $2;
-
--- name: wanted_hands
-SELECT hands.id FROM hands JOIN sessions ON key = holder
-WHERE hands.id = ANY ($1::text[]) AND archived_at IS NULL;

@@ -5,15 +5,11 @@ INSERT INTO installation VALUES (substr(gen_random_uuid()::text, 1, 13));
 
 CREATE TABLE workspaces (
     key integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    id text NOT NULL UNIQUE,
-    name text NOT NULL UNIQUE
-);
-
-CREATE TABLE api_keys (
-    workspace integer NOT NULL REFERENCES workspaces,
-    name text NOT NULL,
-    sha256 bytea NOT NULL UNIQUE,
-    PRIMARY KEY (workspace, name)
+    id text COLLATE "C" NOT NULL UNIQUE,
+    name text NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    requests_per_minute integer NOT NULL DEFAULT 60000,
+    max_running_sessions integer NOT NULL DEFAULT 10000
 );
 
 CREATE TABLE agents (
@@ -44,6 +40,28 @@ CREATE TABLE environments (
 );
 CREATE INDEX ON environments (workspace, created_at, id);
 
+CREATE TABLE api_keys (
+    id text COLLATE "C" PRIMARY KEY,
+    workspace integer NOT NULL REFERENCES workspaces,
+    name text NOT NULL,
+    role text NOT NULL,
+    environment_id text COLLATE "C" REFERENCES environments ON DELETE CASCADE,
+    sha256 bytea NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    archived_at timestamptz -- when it was revoked
+);
+CREATE INDEX ON api_keys (workspace, created_at, id);
+
+-- Vaults, credentials and repositories hold no secret here. The vault proxy keeps it, under their id.
+CREATE TABLE vaults (LIKE environments INCLUDING ALL, FOREIGN KEY (workspace) REFERENCES workspaces);
+
+CREATE TABLE credentials (
+    LIKE environments INCLUDING ALL,
+    vault_id text COLLATE "C" NOT NULL REFERENCES vaults ON DELETE CASCADE,
+    expires_at timestamptz
+);
+CREATE INDEX ON credentials (vault_id, created_at, id);
+
 CREATE TABLE harnesses (
     id text PRIMARY KEY,
     beat_at timestamptz NOT NULL
@@ -59,6 +77,8 @@ CREATE TABLE sessions (
     agent_id text COLLATE "C" NOT NULL,
     agent_version integer NOT NULL,
     environment_id text COLLATE "C" NOT NULL REFERENCES environments,
+    networking bytea NOT NULL, -- the environment's, when the session was made
+    vault_ids text[] NOT NULL DEFAULT '{}',
     thread_id text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     archived_at timestamptz,
@@ -88,6 +108,7 @@ CREATE TABLE sessions (
 CREATE INDEX ON sessions (workspace, created_at, id);
 CREATE INDEX ON sessions (agent_id, created_at, id);
 CREATE INDEX ON sessions (environment_id);
+CREATE INDEX ON sessions (workspace) WHERE status <> 'idle';
 CREATE INDEX ON sessions (wake_at) WHERE owner IS NULL AND wake_at IS NOT NULL;
 CREATE INDEX ON sessions (owner) WHERE owner IS NOT NULL;
 
@@ -145,11 +166,26 @@ CREATE TABLE hands (
     since bigint NOT NULL DEFAULT 0
 );
 
+CREATE TABLE resources (
+    LIKE environments INCLUDING ALL,
+    session bigint NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    has_token boolean NOT NULL
+);
+CREATE INDEX ON resources (session, created_at, id);
+
+CREATE TABLE egress_decisions (
+    session bigint NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    id text COLLATE "C" NOT NULL,
+    workspace integer NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (session, id)
+);
+
 CREATE TABLE idempotent_requests (
     workspace integer NOT NULL REFERENCES workspaces,
     key text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
-    request_sha256 bytea NOT NULL,
+    request_hmac bytea NOT NULL,
     response bytea,
     session_id text, -- A response can quote its session, so it is deleted with it.
     PRIMARY KEY (workspace, key)

@@ -1,11 +1,10 @@
-"""The connection pool, the named queries and the migrations."""
+"""The connection pool and migrations, for the two services that keep data in Postgres."""
 
 import asyncio
 import logging
-import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 else:
     Connection = PoolConnectionProxy
 
-_SQL_FOLDER = files("wakeful_session") / "sql"
 _MIGRATION_LOCK = 0x77616B65
 _POOL_SIZE = 12
 _WAIT_FOR_CONNECTION_SECONDS = 5
@@ -39,13 +37,6 @@ _OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,  # a standby, during failover
 )
-
-SQL = {
-    name: query
-    for file in _SQL_FOLDER.iterdir()
-    if file.is_file()
-    for name, query in re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text(), re.MULTILINE | re.DOTALL)
-}
 
 
 class Database:
@@ -106,7 +97,7 @@ def outages_as_unavailable() -> Iterator[None]:
 
 
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
+async def open_database(url: str, schema: str, migrations: Traversable) -> AsyncIterator[Database]:
     try:
         direct = await _hears_notifications(url)
     except (*_OUTAGES, asyncpg.PostgresError, ValueError) as error:
@@ -129,7 +120,7 @@ async def open_database(url: str) -> AsyncIterator[Database]:
     )
     try:
         database = Database(url, pool)
-        await _migrate(database)
+        await _migrate(database, schema, migrations)
         yield database
     finally:
         pool.terminate()
@@ -153,14 +144,18 @@ async def _hears_notifications(url: str) -> bool:
         await listener.close()
 
 
-async def _migrate(database: Database) -> None:
-    migrations = {file.name: file for file in (_SQL_FOLDER / "migrations").iterdir()}
+async def _migrate(database: Database, schema: str, folder: Traversable) -> None:
+    migrations = {file.name: file for file in folder.iterdir()}
+    history = f"{schema}.wakeful_migrations"
     async with database.transaction() as connection:
         await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-        await connection.execute("CREATE TABLE IF NOT EXISTS wakeful_migrations (name text PRIMARY KEY)")
-        applied = {row["name"] for row in await connection.fetch("SELECT name FROM wakeful_migrations")}
+        # IF NOT EXISTS would need the right to create schemas, even when there is nothing to create.
+        if not await connection.fetchval("SELECT to_regnamespace($1) IS NOT NULL", schema):
+            await connection.execute(f"CREATE SCHEMA {schema}")
+        await connection.execute(f"CREATE TABLE IF NOT EXISTS {history} (name text PRIMARY KEY)")
+        applied = {row["name"] for row in await connection.fetch(f"SELECT name FROM {history}")}
         if newer := applied - migrations.keys():
             raise SetupError(f"The database is from a newer Wakeful (migration {max(newer)}). Upgrade Wakeful.")
         for name in sorted(migrations.keys() - applied):
             await connection.execute(migrations[name].read_text())
-            await connection.execute("INSERT INTO wakeful_migrations VALUES ($1)", name)
+            await connection.execute(f"INSERT INTO {history} VALUES ($1)", name)

@@ -1,0 +1,48 @@
+"""Clones a session's repositories. Git runs here with no token: the proxy adds it on the way out."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import subprocess
+
+from . import processes
+from .capture import Capture
+from .results import Json
+
+_GIT_SECONDS = 900
+
+
+class _GitFailed(Exception):
+    pass
+
+
+async def clone(repository: Json) -> Json | None:
+    """The step that failed and git's words, if one did. A folder that is there is left as the agent made it."""
+    folder, checkout = repository["mount_path"], repository["checkout"] or {}
+    if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
+        return None
+    draft, step = f"{folder}.cloning", "clone"
+    try:
+        await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+        await _git("clone", "--quiet", *(["--no-checkout"] if checkout else []), "--", repository["url"], draft)
+        step = "checkout"
+        if checkout:
+            await _git("-C", draft, "checkout", "--quiet", checkout.get("name") or checkout["sha"], "--")
+        os.replace(draft, folder)
+        return None
+    except (_GitFailed, OSError) as failure:
+        await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+        return {"step": step, "message": str(failure).strip()[:2000]}
+
+
+async def _git(*arguments: str) -> None:
+    with Capture.of_pipe(2000) as (output, pipe):
+        environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+        git = processes.spawn(["git", *arguments], env=environment, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        await processes.first_of([git.exited], _GIT_SECONDS)
+        status = git.popen.returncode
+        git.kill_session()
+    if status != 0:
+        raise _GitFailed(output.start() or f"git took longer than {_GIT_SECONDS} s")

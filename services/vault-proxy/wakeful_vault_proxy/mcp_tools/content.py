@@ -1,0 +1,43 @@
+"""An MCP tool's result as content blocks that the model API takes."""
+
+from wakeful.events import text_content
+from wakeful.jsontext import Json, dumps
+
+MAX_TEXT_CHARACTERS = 100_000
+MAX_MEDIA_BLOCKS = 20
+
+
+def to_content(result: Json) -> list[Json]:
+    blocks = [_block(item) for item in result.get("content", ())]
+    texts = [block["text"] for block in blocks if block["type"] == "text"]
+    media = [block for block in blocks if block["type"] != "text"]
+    if not blocks and "structuredContent" in result:
+        texts = [dumps(result["structuredContent"]).decode()]
+    text = shortened("\n".join(texts), MAX_TEXT_CHARACTERS)
+    if len(media) > MAX_MEDIA_BLOCKS:
+        text += f"\n[Only the first {MAX_MEDIA_BLOCKS} of {len(media)} images and documents are shown.]"
+    return (text_content(text) if text else []) + media[:MAX_MEDIA_BLOCKS]
+
+
+def shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} of {len(text):,} characters are left out here.]\n{text[-half:]}"
+
+
+def inline_media(kind: str, base64_data: str) -> Json:
+    """The harness checks the data, and finds its media type."""
+    return {"type": kind, "source": {"type": "base64", "data": base64_data}}
+
+
+def _block(item: Json) -> Json:
+    item = item.get("resource", item)
+    media_type, data = item.get("mimeType", ""), item.get("data") or item.get("blob")
+    if "text" in item:
+        return {"type": "text", "text": item["text"]}
+    if data and media_type in ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"):
+        return inline_media("image" if media_type.startswith("image") else "document", data)
+    if data:
+        return {"type": "text", "text": f"[Content of type {media_type or 'unknown'}, which cannot be shown.]"}
+    return {"type": "text", "text": dumps(item).decode()}

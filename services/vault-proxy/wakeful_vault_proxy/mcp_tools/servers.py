@@ -1,0 +1,102 @@
+"""Lists and calls the tools of each session's MCP servers."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from mcp import Client
+from mcp.shared.exceptions import MCPError
+
+from wakeful.contracts.sandbox import ToolCall, ToolOutput
+from wakeful.contracts.vault_proxy import McpListing
+from wakeful.events import text_content
+from wakeful.jsontext import Json
+from wakeful.tasks import cancel_all, until_available
+from wakeful_vault_proxy.calls import UNKNOWN
+from wakeful_vault_proxy.guard import Refused
+from wakeful_vault_proxy.mcp_tools.connection import IDEMPOTENCY_KEY, Connection, Failure, McpPeers
+from wakeful_vault_proxy.mcp_tools.content import to_content
+
+T = TypeVar("T")
+
+MAX_TOOLS = 500
+
+
+class McpServers:
+    def __init__(self, peers: McpPeers) -> None:
+        self._peers = peers
+        self._connections: dict[tuple[str, str], Connection] = {}
+
+    async def list_tools(self, session_id: str, server: str) -> McpListing:
+        async def list_all(client: Client) -> list[Json]:
+            tools: list[Json] = []
+            cursor = None
+            while len(tools) <= MAX_TOOLS:
+                page = await client.list_tools(cursor=cursor)
+                tools += [
+                    {"name": each.name, "description": each.description or "", "input_schema": each.input_schema}
+                    for each in page.tools
+                ]
+                if not (cursor := page.next_cursor):
+                    return tools
+            raise Refused(f"It has more than {MAX_TOOLS} tools.")
+
+        try:
+            return McpListing(await self._use(session_id, server, list_all, None))
+        except Failure as failure:
+            return McpListing([], failure.as_error(server))
+        except _ServerError as refusal:
+            return McpListing([], Failure(str(refusal)).as_error(server))
+
+    async def call(self, call: ToolCall, server: str) -> ToolOutput:
+        key = f"{call.lease.session_id}.{call.id}"
+
+        async def call_tool(client: Client) -> Json:
+            meta: Any = {IDEMPOTENCY_KEY: key}
+            result = await client.call_tool(call.name, call.input, meta=meta)
+            return result.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+        try:
+            result = await self._use(call.lease.session_id, server, call_tool, key)
+        except Failure as failure:
+            error = failure.as_error(server)
+            fate = UNKNOWN if failure.may_have_run else "The call did not run."
+            return ToolOutput(text_content(f"{error['message']}\n{fate}"), True, [error])
+        except _ServerError as refusal:
+            return ToolOutput(text_content(f"MCP server {server}: {refusal}"), is_error=True)
+        return ToolOutput(to_content(result), bool(result.get("isError")))
+
+    async def close(self) -> None:
+        await cancel_all(each.holder for each in self._connections.values())
+
+    async def _use(self, session_id: str, server: str, action: Callable[[Client], Awaitable[T]], key: str | None) -> T:
+        policy = await until_available(lambda: self._peers.sessions.get_policy(session_id))
+        place = session_id, server
+        for may_retry in (True, False):
+            connection = self._connections.get(place)
+            if connection is None or connection.holder.done():
+                may_retry = False
+                connection = self._connections[place] = Connection(
+                    self._peers, session_id, policy, policy.mcp_servers[server]
+                )
+                connection.holder.add_done_callback(self._forget_closed)
+            connection.policy = policy
+            try:
+                return connection.redact(await connection.use(action, key))
+            except MCPError as error:
+                raise _ServerError(connection.redact(str(error))[:2000]) from None
+            except Failure:
+                # A server that has forgotten our session says so with a 404, without acting on the request.
+                forgotten = connection.rejected.pop(key, None) == 404
+                if forgotten or not connection.is_ready:
+                    connection.holder.cancel()
+                    self._connections.pop(place, None)
+                if not (forgotten and may_retry):
+                    raise
+        raise AssertionError("the second attempt returns or raises")
+
+    def _forget_closed(self, _: object) -> None:
+        self._connections = {place: each for place, each in self._connections.items() if not each.holder.done()}
+
+
+class _ServerError(Exception):
+    pass

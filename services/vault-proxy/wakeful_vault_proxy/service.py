@@ -1,0 +1,163 @@
+"""The vault proxy's side of its contract, and its lifetime."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from importlib.resources import files
+
+from wakeful import hosts
+from wakeful.contracts.sandbox import ToolCall, ToolOutput
+from wakeful.contracts.session import Credential, Policy, SessionService
+from wakeful.contracts.vault_proxy import McpListing, SandboxSetup
+from wakeful.database import Database, open_database
+from wakeful.errors import Unavailable
+from wakeful.events import error_object
+from wakeful.jsontext import Json
+from wakeful.settings import Settings
+from wakeful.tasks import cancel_all, in_background, repeat, until_available
+from wakeful_vault_proxy.audit import Audit
+from wakeful_vault_proxy.authority import Authority, new_root
+from wakeful_vault_proxy.calls import Calls
+from wakeful_vault_proxy.egress.access import variables
+from wakeful_vault_proxy.egress.accesses import Accesses
+from wakeful_vault_proxy.egress.proxy import Proxy
+from wakeful_vault_proxy.guard import Guard, open_guard
+from wakeful_vault_proxy.mcp_tools.connection import McpPeers
+from wakeful_vault_proxy.mcp_tools.servers import McpServers
+from wakeful_vault_proxy.oauth import Tokens
+from wakeful_vault_proxy.secrets import ROOT, Secrets
+from wakeful_vault_proxy.stores import Store
+from wakeful_vault_proxy.stores.postgres import PostgresStore
+from wakeful_vault_proxy.validation import validate
+from wakeful_vault_proxy.web_fetch import web_fetch
+
+_SWEEP_SECONDS = 300
+_STOP_SECONDS = 5
+
+
+class Vault:
+    """Implements `wakeful.contracts.vault_proxy.VaultProxy`."""
+
+    def __init__(
+        self, sessions: SessionService, database: Database, secrets: Secrets, authority: Authority, guard: Guard
+    ) -> None:
+        self.audit = Audit(sessions)
+        self._sessions = sessions
+        self._secrets = secrets
+        self._authority = authority
+        self._guard = guard
+        self._tokens = Tokens(secrets, sessions, guard)
+        self._proxy = Proxy(Accesses(sessions, secrets, authority), authority, guard, self.audit)
+        self._mcp = McpServers(McpPeers(sessions, self._tokens, guard, self.audit))
+        self._calls = Calls(database, self._perform)
+        self._connections: set[asyncio.Task[None]] = set()
+
+    async def save_secret(self, secret_id: str, fields: dict[str, str | None]) -> None:
+        async with self._secrets.locked(secret_id):
+            await self._secrets.put(secret_id, {**await self._secrets.get(secret_id), **fields})
+        self._proxy.accesses.forget()
+
+    async def discard_secrets(self, secret_ids: list[str]) -> None:
+        for secret_id in set(secret_ids) - {ROOT}:
+            await self._secrets.discard(secret_id)
+        self._proxy.accesses.forget()
+
+    async def validate_oauth(self, credential_id: str) -> Json:
+        credential = await self._sessions.get_credential(credential_id)
+        return await validate(credential, await self._secrets.get(credential_id), self._tokens, self._guard)
+
+    async def sandbox_setup(self, session_id: str) -> SandboxSetup:
+        policy = await self._sessions.get_policy(session_id)
+        in_use = variables(policy)
+        return SandboxSetup(
+            {each.auth["secret_name"]: self._authority.placeholder(session_id, each.id) for each in in_use},
+            self._authority.certificate + self._guard.extra_roots,
+            policy.repositories,
+            [error for each in in_use if (error := _unreachable_hosts(policy, each))],
+        )
+
+    async def list_mcp_tools(self, session_id: str, server: str) -> McpListing:
+        return await self._mcp.list_tools(session_id, server)
+
+    async def execute(self, call: ToolCall) -> ToolOutput:
+        return await self._calls.output(call, cancel=False)
+
+    async def cancel(self, call: ToolCall) -> ToolOutput:
+        return await self._calls.output(call, cancel=True)
+
+    def accept(self, session_id: str, connection: socket.socket) -> None:
+        task = asyncio.create_task(self._proxy.serve(session_id, connection))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+
+    async def egress(self, session_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """For a sandbox service in this process."""
+        ours, theirs = socket.socketpair()
+        self.accept(session_id, ours)
+        return await asyncio.open_connection(sock=theirs)
+
+    async def sweep(self) -> None:
+        await self._secrets.sweep(self._sessions)
+        await self._calls.sweep(self._sessions)
+
+    async def close(self) -> None:
+        await cancel_all(self._connections)
+        await self._calls.close(grace=_STOP_SECONDS)
+        await self._mcp.close()
+        with suppress(Unavailable):
+            await self.audit.send()
+
+    async def _perform(self, call: ToolCall) -> ToolOutput:
+        if call.mcp_server:
+            return await self._mcp.call(call, call.mcp_server)
+        policy = await until_available(lambda: self._sessions.get_policy(call.lease.session_id))
+        return await web_fetch(call, policy, self._guard, self.audit)
+
+
+def _unreachable_hosts(policy: Policy, credential: Credential) -> Json | None:
+    wanted = credential.auth["networking"].get("allowed_hosts", ())
+    barred = [host for host in wanted if not hosts.allows(policy.networking, host, policy.mcp_servers.values())]
+    if not barred:
+        return None
+    message = f"{credential.auth['secret_name']} is for {', '.join(barred)}, which the environment does not allow."
+    return error_object(
+        "credential_host_unreachable_error", message, credential_id=credential.id, vault_id=credential.vault_id
+    )
+
+
+@asynccontextmanager
+async def open_store(settings: Settings, database_url: str) -> AsyncIterator[tuple[Database, Store]]:
+    async with open_database(database_url, "vault", files("wakeful_vault_proxy") / "migrations") as database:
+        if not settings.hashicorp_url:
+            yield database, PostgresStore(database, lambda: settings.ensure_secret("encryption_key"))
+            return
+        from wakeful_vault_proxy.stores.hashicorp import HashiCorpStore
+
+        with closing(HashiCorpStore(settings)) as store:
+            yield database, store
+
+
+@asynccontextmanager
+async def open_vault(
+    sessions: SessionService, settings: Settings, database_url: str, own_ports: list[int]
+) -> AsyncIterator[Vault]:
+    guard = await open_guard(settings, own_ports)
+    # Only once the session service answers is an embedded Postgres there to connect to.
+    installation_id = await until_available(sessions.installation_id, warn_after=5)
+    async with open_store(settings, database_url) as (database, store):
+        await store.maintain()
+        secrets = Secrets(store, database, installation_id)
+        async with secrets.locked(ROOT):
+            if not (root := await secrets.get(ROOT)):
+                await secrets.put(ROOT, root := new_root())
+        vault = Vault(sessions, database, secrets, Authority(root), guard)
+        try:
+            async with in_background(
+                repeat(store.maintain, pause=1),
+                repeat(vault.audit.send_soon, pause=0),
+                repeat(vault.sweep, _SWEEP_SECONDS),
+            ):
+                yield vault
+        finally:
+            await vault.close()

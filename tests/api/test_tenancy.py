@@ -1,0 +1,215 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import anthropic
+import pytest
+
+from tests.support import http_client, message, official_client, sql
+from wakeful import Wakeful
+from wakeful.ids import new_id
+from wakeful.testing import Reply, Stall
+
+KEYS, WORKSPACES = "/v1/wakeful/keys", "/v1/wakeful/workspaces"
+
+
+class Tenant:
+    """A workspace with one of everything."""
+
+    def __init__(self, wakeful, stack, **limits):
+        self.id = wakeful.client.request("POST", WORKSPACES, {"name": new_id("tenant")})["id"]
+        self.client = stack.enter_context(Wakeful(wakeful.url, wakeful.api_key, workspace_id=self.id))
+        self.ids = {"workspace_id": self.id, "key_id": self.make(KEYS, name="Spare")}
+        self.ids["agent_id"] = self.make("/v1/agents", name="A", model="m")
+        self.ids["environment_id"] = self.make("/v1/environments", name="E")
+        self.ids["vault_id"] = self.make("/v1/vaults", display_name="V")
+        auth = {"type": "static_bearer", "mcp_server_url": "https://mcp.example", "token": "t"}
+        self.ids["credential_id"] = self.make(f"/v1/vaults/{self.ids['vault_id']}/credentials", auth=auth)
+        self.session = {"agent": self.ids["agent_id"], "environment_id": self.ids["environment_id"]}
+        resources = [{"type": "github_repository", "url": "https://git.example/a/b", "authorization_token": "t"}]
+        session = self.client.request("POST", "/v1/sessions", self.session | {"resources": resources})
+        self.ids |= {"session_id": session["id"], "resource_id": session["resources"][0]["id"]}
+        self.keys = {role: self.key(role) for role in ("admin", "member", "read_only")}
+        self.keys["environment"] = self.key("environment", environment_id=self.ids["environment_id"])
+        self.client.request("POST", f"{WORKSPACES}/{self.id}", limits)
+
+    def make(self, route, **body):
+        return self.client.request("POST", route, body)["id"]
+
+    def key(self, role, **fields):
+        return self.client.request("POST", KEYS, {"name": role, "role": role, **fields})["key"]
+
+
+# A valid body for each POST that needs one, by the end of its path. A new route without one fails the walk.
+BODIES = {
+    "events": {"events": [message("Hi")]},
+    "log": {"events": [message("Hi")]},
+    "execute": {"name": "bash", "input": {"command": "true"}},
+    "credentials": {"auth": {"type": "static_bearer", "mcp_server_url": "https://other.example", "token": "t"}},
+    "{resource_id}": {"authorization_token": "t"},
+}
+
+
+def routes(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    found = [(method.upper(), path) for path, methods in paths.items() for method in methods if path.startswith("/v1")]
+    assert len(found) > 45
+    return found
+
+
+def ask(http, key, method, path, ids):
+    body = BODIES.get(path.rpartition("/")[2], {}) if method == "POST" else None
+    with http.stream(method, path.format(**ids), json=body, headers={"x-api-key": key}) as response:
+        return response.status_code, "" if "stream" in response.headers["content-type"] else response.read().decode()
+
+
+def everything(wakeful):
+    tables = ("agents", "environments", "vaults", "credentials", "resources", "api_keys", "workspaces", "vault.secrets")
+    return [sql(wakeful, f"SELECT * FROM {table} ORDER BY 1") for table in tables] + sql(
+        wakeful, "SELECT count(*) FROM events"
+    )
+
+
+def test_no_route_reads_or_changes_another_workspaces_objects(wakeful, http, stack):
+    ours, theirs = Tenant(wakeful, stack), Tenant(wakeful, stack)
+    before = everything(wakeful)
+    for method, path in routes(http):
+        assert ask(http, "wrong", method, path, theirs.ids)[0] == 401
+        names = re.findall(r"{(\w+)}", path)
+        # All of the path's ids theirs, and then each alone, under parents of our own.
+        for foreign in [names, *([name] for name in names)] if names else ():
+            status, text = ask(
+                http, ours.keys["admin"], method, path, ours.ids | {name: theirs.ids[name] for name in foreign}
+            )
+            assert (status, "does not exist" in text) == (
+                (403, False) if path.startswith(WORKSPACES) else (404, True)
+            ), path
+        if method == "GET":
+            _, text = ask(http, ours.keys["admin"], method, path, ours.ids)
+            assert [id for id in theirs.ids.values() if id in text] == [], path
+    assert everything(wakeful) == before
+
+
+def test_no_request_can_refer_to_another_workspaces_objects(wakeful, http, stack):
+    ours, theirs = Tenant(wakeful, stack), Tenant(wakeful, stack)
+    http.headers["x-api-key"] = ours.keys["admin"]
+    references = {
+        ("SessionCreate", "agent"): ("/v1/sessions", ours.session | {"agent": theirs.ids["agent_id"]}),
+        ("SessionCreate", "environment_id"): (
+            "/v1/sessions",
+            ours.session | {"environment_id": theirs.ids["environment_id"]},
+        ),
+        ("SessionCreate", "vault_ids"): ("/v1/sessions", ours.session | {"vault_ids": [theirs.ids["vault_id"]]}),
+        ("KeyCreate", "environment_id"): (
+            KEYS,
+            {"name": "K", "role": "environment", "environment_id": theirs.ids["environment_id"]},
+        ),
+    }
+    assert [http.post(route, json=body).status_code for route, body in references.values()] == [404] * len(references)
+    assert http.get("/v1/sessions", params={"agent_id": theirs.ids["agent_id"]}).json()["data"] == []
+    assert http.get("/v1/agents", headers={"anthropic-workspace-id": theirs.id}).status_code == 403
+
+    # A new field that takes an object's id must be added above.
+    schemas = http.get("/openapi.json").json()["components"]["schemas"]
+    kinds = "|".join(name.removesuffix("_id") for name in ours.ids)
+    fields = {
+        (name, field)
+        for name, schema in schemas.items()
+        for field in schema.get("properties", ())
+        if re.fullmatch(f"({kinds})_ids?|agent", field)
+    }
+    refused_outright = {("SessionUpdate", "agent"), ("SessionUpdate", "vault_ids")}
+    assert fields - refused_outright == set(references)
+
+
+def test_each_role_is_held_to_its_routes(wakeful, http, stack):
+    tenant = Tenant(wakeful, stack)
+    missing = dict.fromkeys(tenant.ids, "missing")
+
+    def permitted(role):
+        return {
+            (method, path)
+            for method, path in routes(http)
+            if ask(http, tenant.keys[role], method, path, missing)[0] != 403
+        }
+
+    member = {route for route in routes(http) if "/wakeful/" not in route[1]}
+    assert permitted("admin") == member | {route for route in routes(http) if route[1].startswith(KEYS)}
+    assert permitted("member") == member
+    assert permitted("read_only") == {route for route in member if route[0] == "GET"}
+    assert (len(permitted("environment")), permitted("environment") < permitted("read_only")) == (4, True)
+
+
+def test_an_environment_key_sees_only_its_environments_sessions(wakeful, http, stack):
+    tenant = Tenant(wakeful, stack)
+    elsewhere = {"environment_id": tenant.make("/v1/environments", name="F")}
+    elsewhere["session_id"] = tenant.make("/v1/sessions", **tenant.session | elsewhere)
+    for path in ("/v1/environments/{environment_id}", "/v1/sessions/{session_id}/events"):
+        assert [ask(http, tenant.keys["environment"], "GET", path, ids)[0] for ids in (tenant.ids, elsewhere)] == [
+            200,
+            404,
+        ]
+
+
+def test_a_key_is_stored_only_as_a_hash_and_revoking_it_ends_its_streams(wakeful, stack):
+    tenant = Tenant(wakeful, stack)
+    made = tenant.client.request("POST", KEYS, {"name": "Temporary"})
+    assert made["key"] not in repr(
+        sql(wakeful, "SELECT * FROM api_keys") + sql(wakeful, "SELECT response FROM idempotent_requests")
+    )
+    with (
+        official_client(wakeful, made["key"]) as client,
+        client.beta.sessions.events.stream(tenant.ids["session_id"]) as stream,
+    ):
+        tenant.client.request("POST", f"{KEYS}/{made['id']}/revoke")
+        assert list(stream) == []
+        with pytest.raises(anthropic.AuthenticationError):
+            client.beta.agents.list()
+
+
+def test_a_workspace_past_its_rate_gets_429_and_others_do_not(wakeful, stack):
+    tenant, http = Tenant(wakeful, stack, requests_per_minute=3), stack.enter_context(http_client(wakeful))
+    responses = [http.get("/v1/agents", headers={"x-api-key": tenant.keys["member"]}) for _ in range(4)]
+    assert [response.status_code for response in responses] == [200, 200, 200, 429]
+    assert (responses[-1].json()["error"]["type"], 0 < int(responses[-1].headers["retry-after"]) <= 20) == (
+        "rate_limit_error",
+        True,
+    )
+    assert http.get("/v1/agents").status_code == 200
+
+
+def test_a_workspace_runs_no_more_sessions_than_it_may(wakeful, stack, model):
+    tenant = Tenant(wakeful, stack, max_running_sessions=1)
+    model.script = lambda request: Stall(pings=True) if request.text == "Stall" else Reply("Done")
+    sessions = stack.enter_context(official_client(wakeful, tenant.keys["member"])).beta.sessions
+    running = sessions.create(**tenant.session)
+    with sessions.events.stream(running.id) as stream:
+        sessions.events.send(running.id, events=[message("Stall")])
+        for events in ([message("Go")], [message("Go"), {"type": "user.interrupt"}]):
+            with pytest.raises(anthropic.RateLimitError, match="1 sessions at once"):
+                sessions.events.send(tenant.ids["session_id"], events=events)
+        next(event for event in stream if event.type == "span.model_request_start")
+        sessions.events.send(running.id, events=[{"type": "user.interrupt"}])
+        next(event for event in stream if event.type == "session.status_idle")
+    started = sessions.create(**tenant.session, initial_events=[message("Go")])
+    assert next(tenant.client.get_events(started.id, types=["session.status_idle"], follow=True))
+
+
+@pytest.mark.slow
+def test_the_cli_makes_and_revokes(wakeful):
+    def cli(*arguments):
+        environment = os.environ | {"WAKEFUL_URL": wakeful.url, "WAKEFUL_API_KEY": wakeful.api_key}
+        output = subprocess.check_output([sys.executable, "-m", "wakeful_cli", *arguments], env=environment)
+        return [json.loads(line) for line in output.splitlines()]
+
+    cli("workspaces", "create", "Équipe", "--max-running-sessions", "2")
+    (workspace,) = cli("workspaces", "limit", "Équipe", "--requests-per-minute", "99")
+    assert (workspace["max_running_sessions"], workspace["requests_per_minute"]) == (2, 99)
+    (key,) = cli("keys", "create", "CI", "--role", "read_only", "--workspace", "Équipe")
+    with Wakeful(wakeful.url, key["key"]) as client:
+        assert client.request("GET", "/v1/agents")["data"] == []
+    assert [each["id"] for each in cli("keys", "list", "--workspace", workspace["id"])] == [key["id"]]
+    cli("keys", "revoke", key["id"], "--workspace", "Équipe")
+    assert cli("keys", "list", "--workspace", "Équipe") == []

@@ -1,0 +1,40 @@
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from wakeful.contracts.sandbox import RunsCalls
+from wakeful.contracts.session import Repository
+from wakeful.jsontext import Json
+
+# Opens a connection to the HTTP proxy, on behalf of the session that it is given.
+Egress = Callable[[str], Awaitable[tuple[StreamReader, StreamWriter]]]
+
+
+class SandboxSetup(Struct):
+    placeholders: dict[str, str]  # by the name of their variable
+    certificates: str  # PEM, to be trusted beside the public roots
+    repositories: list[Repository]
+    errors: list[Json]
+
+
+class McpListing(Struct):
+    tools: list[Json]  # each with `name`, `description` and `input_schema`, as the server has them
+    error: Json | None = None
+
+
+class VaultProxy(RunsCalls, Protocol):
+    """No call returns a secret. The calls that it runs are MCP tools and `web_fetch`."""
+
+    async def save_secret(self, secret_id: str, fields: dict[str, str | None]) -> None:
+        """Sets these fields, and keeps the others."""
+
+    async def discard_secrets(self, secret_ids: list[str]) -> None: ...
+
+    async def validate_oauth(self, credential_id: str) -> Json:
+        """The `status`, `mcp_probe`, `refresh` and `has_refresh_token` of a validation."""
+
+    async def sandbox_setup(self, session_id: str) -> SandboxSetup: ...
+
+    async def list_mcp_tools(self, session_id: str, server: str) -> McpListing: ...
