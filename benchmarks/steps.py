@@ -1,6 +1,6 @@
 """The step benchmark: Wakeful beside DBOS, interleaved, on one Postgres and one mock model.
 
-`scripts/bench` runs it. docs/performance.md has the method.
+`scripts/bench steps` runs it. docs/performance.md has the method.
 """
 
 import argparse

@@ -28,6 +28,7 @@ def test_a_box_cannot_reach_wakefuls_port_on_the_hosts_loopback(box, wakeful):
 def test_a_box_sees_nothing_private_of_the_host(box, wakeful):
     private = [Path.home(), wakeful.data_dir, Path(__file__), "/etc/shadow", "/etc/ssh", "/etc/machine-id", "/var/lib"]
     assert box.bash(f"for path in {' '.join(map(str, private))}; do [ -e $path ] && echo $path; done; :").text == ""
+    assert box.bash("find /usr/etc /usr/local/etc -type f 2>/dev/null; :").text == ""
     assert box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     names = set(box.bash("env | cut -d= -f1").text.split())
     for_the_proxy = {name for name in names if re.search("proxy|CERT|_CA|APT_CONFIG|NODE_OPTIONS", name, re.IGNORECASE)}

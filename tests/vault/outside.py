@@ -125,7 +125,7 @@ class Outside:
     async def _answer(self, request):
         name = request.match_info["name"]
         body = b"" if name == "digest" else await request.read()
-        self.requests.append((request.url.host, request.path_qs, dict(request.headers), body))
+        self.requests.append((request.url.host, request.path_qs, request.headers.copy(), body))
         return await getattr(self, f"_{name}")(request)
 
     async def _opened(self):

@@ -30,7 +30,7 @@ CLIENTS = {
         "hoot\n",
     ),
     "npm": (
-        "npm -s install --registry {url}/npm/ --no-audit --no-update-notifier owl && node node_modules/owl",
+        "npm -s i --registry {url}/npm/ --fetch-retries 0 --no-audit --no-update-notifier owl && node node_modules/owl",
         "hoot\n",
     ),
     "node fetch": (
@@ -69,7 +69,7 @@ def test_node_reaches_plain_http_its_own_servers_and_the_reason_for_a_refusal(bo
     show = "node -e \"fetch('%s', {headers: {authorization: process.env.KEY}}).then(r => r.text()).then(console.log)\""
     assert "does not allow localhost.test" in session.bash(show % "https://localhost.test/")
     session.bash(show % f"{outside.urls[API]}/echo")
-    assert outside.requests[-1][2]["authorization"] == secret
+    assert outside.requests[-1][2]["Authorization"] == secret
 
 
 async def test_an_operators_proxy_carries_everything(model, egress_settings, box, outside):

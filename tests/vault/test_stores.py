@@ -153,7 +153,8 @@ async def test_a_service_account_logs_in(hashicorp, outside, tmp_path):
     hashicorp.auth.kubernetes.create_role("proxy", ["proxy"], ["wakeful"], policies=["wakeful"])
     claims = {
         "kubernetes.io": {"namespace": "wakeful", "serviceaccount": {"name": "proxy", "uid": "1"}},
-        "exp": time.time() + 600,
+        "iat": int(time.time()),
+        "exp": int(time.time()) + 600,
     }
     (tmp_path / "token").write_text(jwt.encode(claims, ec.generate_private_key(ec.SECP256R1()), "ES256"))
     await keeps_working_for(

@@ -42,7 +42,7 @@ _PUBLIC_ETC = (
     "services",
     "ssl/certs",
 )
-_PRIVATE_UNDER_USR = ("/usr/local/etc", "/usr/local/var", "/usr/local/src", "/usr/src")
+_PRIVATE_UNDER_USR = ("/usr/etc", "/usr/local/etc", "/usr/local/var", "/usr/local/src", "/usr/src")
 
 _ENVIRONMENT = {
     "PATH": f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{HOME}/.local/bin",

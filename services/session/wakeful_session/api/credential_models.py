@@ -22,7 +22,7 @@ _Value = Annotated[str, StringConstraints(max_length=65_536), NotBlank]
 # The sandbox sets these itself, or would break if they held a placeholder.
 _RESERVED_NAME = re.compile(
     r"PATH|HOME|USER|SHELL|LANG|TERM|IFS|PWD|BASH_ENV|NODE_OPTIONS|APT_CONFIG|PIP_CERT|LD_\w+|WAKEFUL_CALL_ID"
-    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_FILE|\w+_CA_BUNDLE|\w+_CAINFO|NODE_EXTRA_CA_CERTS",
+    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_FILE|\w+_CA_BUNDLE|\w+_CAINFO|NODE_EXTRA_CA_CERTS|NPM_CONFIG_CAFILE",
     re.IGNORECASE,
 )
 

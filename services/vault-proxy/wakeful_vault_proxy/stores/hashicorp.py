@@ -83,21 +83,20 @@ class HashiCorpStore:
             raise Unavailable(f"Vault at {self._settings.hashicorp_url} cannot be used ({cause}).") from None
 
     def _renew(self) -> None:
-        """At half of the token's life. Near its maximum age renewals shrink, and then we log in anew."""
-        seconds = 0
+        """At half of the token's life. Near its maximum age renewals shrink or fail, and then we log in anew."""
+        tokens = self._client.auth.token
         try:
-            token = self._client.auth.token.lookup_self()["data"]
+            token = tokens.lookup_self()["data"]
             if token["expire_time"] is None:
                 self._renew_at = math.inf
                 return
-            seconds = (
-                self._client.auth.token.renew_self()["auth"]["lease_duration"] if token["renewable"] else token["ttl"]
-            )
-            if self._logs_in and seconds < token["creation_ttl"] / 2:
-                seconds = self._log_in()
-        except Forbidden:
+            seconds = tokens.renew_self()["auth"]["lease_duration"] if token["renewable"] else token["ttl"]
+            is_running_out = seconds < token["creation_ttl"] / 2
+        except VaultError:
             if not self._logs_in:
                 raise
+            is_running_out = True
+        if is_running_out and self._logs_in:
             seconds = self._log_in()
         self._renew_at = time.monotonic() + seconds / 2
 

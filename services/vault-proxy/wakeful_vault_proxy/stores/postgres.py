@@ -71,7 +71,7 @@ class PostgresStore:
         return len(rows)
 
     def _keys(self) -> dict[str, bytes]:
-        words = self._read_keys().replace(",", " ").split()
+        words = [key.strip() for key in self._read_keys().replace(",", "\n").splitlines() if key.strip()]
         if not words or min(map(len, words)) < MIN_KEY_CHARACTERS:
             raise SetupError(
                 f"Each key in WAKEFUL_ENCRYPTION_KEY needs {MIN_KEY_CHARACTERS} random characters or more."
