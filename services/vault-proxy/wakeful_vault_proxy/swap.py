@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
@@ -13,15 +12,16 @@ class Swaps:
     def __init__(self, pairs: Mapping[bytes, bytes]) -> None:
         self.pairs = pairs
         self._longest_first = sorted(pairs, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._longest_first)))
 
     def __bool__(self) -> bool:
         return bool(self.pairs)
 
     def apply(self, data: bytes) -> bytes:
-        if not self._occur_in(data):
-            return data
-        return self._pattern.sub(lambda match: self.pairs[match[0]], data)
+        parts, done = [], 0
+        for start, needle in self._matches(data):
+            parts += [data[done:start], self.pairs[needle]]
+            done = start + len(needle)
+        return b"".join([*parts, data[done:]]) if parts else data
 
     def split_undecided(self, data: bytes) -> tuple[bytes, bytes]:
         """Splits off the shortest end that more data could turn into a match, or into a longer one."""
@@ -32,16 +32,23 @@ class Swaps:
                 if needle.startswith(data[start:]):
                     cut = start
                 start += 1
-        if cut < len(data) and self._occur_in(data):
-            # A match that straddles the cut is whole already: nothing longer can start before the cut.
-            cut = next(
-                (match.end() for match in self._pattern.finditer(data) if match.start() < cut < match.end()), cut
-            )
+        for start, needle in self._matches(data) if cut < len(data) else ():
+            if start < cut < start + len(needle):  # It is whole: nothing longer can start before the cut.
+                return data[: start + len(needle)], data[start + len(needle) :]
         return data[:cut], data[cut:]
 
-    def _occur_in(self, data: bytes) -> bool:
-        """Much faster than the pattern, and nearly always false."""
-        return any(needle in data for needle in self._longest_first)
+    def _matches(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """Leftmost first, then longest. `find` skips ahead, and is many times faster than a pattern."""
+        found = {needle: start for needle in self._longest_first if (start := data.find(needle)) >= 0}
+        while found:
+            needle = min(found, key=found.__getitem__)
+            end = found[needle] + len(needle)
+            yield found[needle], needle
+            found = {
+                each: later
+                for each, start in found.items()
+                if (later := start if start >= end else data.find(each, end)) >= 0
+            }
 
 
 class Swapper:

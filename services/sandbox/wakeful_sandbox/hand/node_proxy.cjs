@@ -9,6 +9,7 @@ const dial = net.connect;
 const proxy = /^http:/.test(process.env.https_proxy) && new URL(process.env.https_proxy);
 const direct = new Set((process.env.no_proxy || "").split(","));
 const forwarders = new Map();
+const tunnelHosts = new WeakMap();
 
 function forwarder(target) {
   if (!forwarders.has(target)) {
@@ -32,11 +33,23 @@ function tunnel(client, target) {
   });
 }
 
+// npm makes its own tunnels, and then forgets the host if that is an IP address, so verification would fail.
+function noteTunnel(socket) {
+  socket.write = function (data, ...rest) {
+    delete socket.write;
+    tunnelHosts.set(socket, /^CONNECT \[?(\S+?)\]?:\d+ /.exec(data)?.[1]);
+    return socket.write(data, ...rest);
+  };
+  return socket;
+}
+
 function throughProxy(connect) {
   return function (...args) {
     const [first, second] = args;
     const given = typeof first === "object" ? first : { port: first, host: second, ...args.find((arg) => typeof arg === "object") };
     const { host, port } = given || {};
+    if (host === proxy.hostname && String(port) === proxy.port) return noteTunnel(connect.apply(this, args));
+    if (!host && tunnelHosts.get(given?.socket)) args[0] = { ...given, host: tunnelHosts.get(given.socket) };
     if (typeof host !== "string" || direct.has(host) || !Number(port) || given.socket || given.path) {
       return connect.apply(this, args);
     }

@@ -31,6 +31,7 @@ class Stream:
         self._opened = opened
         self._unread = bytearray()
         self._may_send = WINDOW
+        self._owed_credit = 0
         self._sent_end = self._got_end = self._aborted = False
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
@@ -43,8 +44,10 @@ class Stream:
             await self._readable.wait()
         data = bytes(self._unread)
         self._unread.clear()
-        if not self._got_end:
-            self._wire.send(CREDIT, self._number, count=len(data))
+        self._owed_credit += len(data)
+        if self._owed_credit >= WINDOW // 4 and not self._got_end:  # Each frame costs both ends a wake-up.
+            self._wire.send(CREDIT, self._number, count=self._owed_credit)
+            self._owed_credit = 0
         return data
 
     async def read_all(self, limit: int) -> bytes:

@@ -8,7 +8,7 @@ import asyncio
 import http
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -22,6 +22,7 @@ from wakeful_vault_proxy.egress.accesses import Accesses
 from wakeful_vault_proxy.egress.exchange import Exchange
 from wakeful_vault_proxy.egress.http1 import Head, Malformed, Messages
 from wakeful_vault_proxy.egress.pipes import Socket
+from wakeful_vault_proxy.egress.spares import Spares
 from wakeful_vault_proxy.guard import Guard, Refused, Route, authority_of
 from wakeful_vault_proxy.swap import Swaps
 
@@ -38,6 +39,7 @@ class Proxy:
     authority: Authority
     guard: Guard
     audit: Audit
+    spares: Spares = field(default_factory=Spares)
 
     async def serve(self, session_id: str, connection: socket.socket) -> None:
         reader = asyncio.StreamReader()
@@ -78,6 +80,9 @@ class _Connection:
             async with asyncio.timeout(_IDLE_SECONDS):
                 request = await requests.head()
             if request is None:
+                if self._upstream and self._tls_to:
+                    self._proxy.spares.keep(self._session_id, *self._upstream)
+                    self._upstream = None
                 return
             if request.method == b"CONNECT" and not self._tls_to:
                 await self._connect(*_destination(b"https://" + request.target), requests.after_upgrade)
@@ -166,6 +171,8 @@ class _Connection:
                 self._record(host, port, method, path, credential_ids=in_body)
 
     async def _dial(self, host: str, port: int, scheme: str, tls: bool) -> Socket:
+        if tls and not self._upstream:
+            self._upstream = self._proxy.spares.take(self._session_id, host, port)
         if self._upstream:
             route, upstream = self._upstream
             if (route.host, route.port) == (host, port) and not (
