@@ -71,6 +71,7 @@ def rotate_encryption_key() -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
+    logging.getLogger("asyncpg.pool").setLevel(logging.ERROR)  # We report an outage once; it does so on every try.
     try:
         app(prog_name="wakeful")
     except WakefulError as error:

@@ -25,10 +25,12 @@ class Tenant:
         self.ids["agent_id"] = self.make("/v1/agents", name="A", model="m")
         self.ids["environment_id"] = self.make("/v1/environments", name="E")
         self.ids["vault_id"] = self.make("/v1/vaults", display_name="V")
-        auth = {"type": "static_bearer", "mcp_server_url": "https://mcp.example", "token": "t"}
+        auth = {"type": "static_bearer", "mcp_server_url": "https://mcp.example", "token": "long-enough"}
         self.ids["credential_id"] = self.make(f"/v1/vaults/{self.ids['vault_id']}/credentials", auth=auth)
         self.session = {"agent": self.ids["agent_id"], "environment_id": self.ids["environment_id"]}
-        resources = [{"type": "github_repository", "url": "https://git.example/a/b", "authorization_token": "t"}]
+        resources = [
+            {"type": "github_repository", "url": "https://git.example/a/b", "authorization_token": "long-enough"}
+        ]
         session = self.client.request("POST", "/v1/sessions", self.session | {"resources": resources})
         self.ids |= {"session_id": session["id"], "resource_id": session["resources"][0]["id"]}
         self.keys = {role: self.key(role) for role in ("admin", "member", "read_only")}
@@ -47,8 +49,10 @@ BODIES = {
     "events": {"events": [message("Hi")]},
     "log": {"events": [message("Hi")]},
     "execute": {"name": "bash", "input": {"command": "true"}},
-    "credentials": {"auth": {"type": "static_bearer", "mcp_server_url": "https://other.example", "token": "t"}},
-    "{resource_id}": {"authorization_token": "t"},
+    "credentials": {
+        "auth": {"type": "static_bearer", "mcp_server_url": "https://other.example", "token": "long-enough"}
+    },
+    "{resource_id}": {"authorization_token": "long-enough"},
 }
 
 
@@ -178,6 +182,7 @@ def test_a_workspace_past_its_rate_gets_429_and_others_do_not(wakeful, stack):
         True,
     )
     assert http.get("/v1/agents").status_code == 200
+    assert http.post(f"{KEYS}/{tenant.ids['key_id']}/revoke", headers={"x-api-key": tenant.keys["admin"]}).is_success
 
 
 def test_a_workspace_runs_no_more_sessions_than_it_may(wakeful, stack, model):

@@ -28,7 +28,7 @@ def variable(value, networking=None, name="KEY", **fields):
     return auth | {"networking": networking or limited(API), **fields}
 
 
-def oauth(outside, access_token="expired", expires_at="2020-01-01T00:00:00Z", client=None):
+def oauth(outside, access_token="long-expired", expires_at="2020-01-01T00:00:00Z", client=None):
     outside.refresh_token, outside.mcp_tokens = canary(), set()
     refresh = {
         "client_id": "client",

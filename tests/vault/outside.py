@@ -56,6 +56,7 @@ class Outside:
         self.refresh_token = None
         self.refreshes = []
         self.token_endpoint_status = 200
+        self.token_endpoint_seconds = 0.2
         self.gate = threading.Event()
 
     def __enter__(self):
@@ -200,6 +201,9 @@ class Outside:
         await socket.close()
         return socket
 
+    async def _list(self, _):
+        return web.Response(text="<ol>" + "<li>x</li>" * 40_000, content_type="text/html")
+
     async def _page(self, request):
         return web.Response(body=PDF if request.path.endswith(".pdf") else PAGE, content_type="text/html")
 
@@ -262,9 +266,9 @@ class Outside:
         """Each refresh token is good for one use."""
         form = dict(await request.post())
         self.refreshes.append((form, request.headers.get("authorization")))
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(self.token_endpoint_seconds)
         if self.token_endpoint_status != 200:
-            return web.Response(status=self.token_endpoint_status, text=f"No luck with {form['refresh_token']}")
+            return web.Response(status=self.token_endpoint_status, text=f"No luck with {self.refreshes[-1]}")
         if form["refresh_token"] != self.refresh_token:
             return web.json_response({"error": "invalid_grant"}, status=400)
         access_token, self.refresh_token = (

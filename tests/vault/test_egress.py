@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support import eventually, only
-from tests.vault.conftest import UNRESTRICTED, audit_trail, canary, limited, variable
+from tests.vault.conftest import APART, UNRESTRICTED, audit_trail, canary, limited, variable
 from tests.vault.outside import API, OTHER, UNLISTED, UNTRUSTED
 from wakeful.testing import Reply, call
 
@@ -272,18 +272,71 @@ def test_large_bodies_stream_in_flat_memory(install, egress_settings, box, outsi
     assert peak() - before < 40 * 2**20
 
 
-def test_connections_are_given_back(box, outside, connected):
+@pytest.mark.slow
+def test_abandoned_requests_give_their_connections_back(box, outside, connected):
     session, server = box(variable(canary())), psutil.Process(connected.services[0].process.pid)
-    session.bash("true")
-    before = server.num_fds()
-    urls = [
-        f"{outside.urls[API]}/echo",
-        f"{outside.urls[OTHER]}/echo",
-        f"{outside.urls[UNLISTED]}/",
-        f"{outside.plain_url}/echo",
-    ]
+    urls = (outside.urls[API], outside.urls[OTHER], outside.plain_url)
     for url in urls:
-        session.bash(f"for n in {{1..10}}; do curl -s {url} & done; wait")
-    for host in (API, OTHER):
-        session.bash(f"for n in {{1..10}}; do curl -sm 0.3 {outside.urls[host]}/events & done; wait")
-    eventually(lambda: server.num_fds() < before + 10, timeout=10)
+        session.bash(f"for n in {{1..5}}; do curl -sm 1 {url}/events & done; wait")
+    assert len(outside.requests) == 15
+    ports = {int(url.rpartition(":")[2]) for url in urls}
+    eventually(lambda: not [each for each in server.net_connections() if each.raddr and each.raddr.port in ports])
+
+
+RAW_CLIENT = """
+import os, socket, ssl, sys, time
+host, port = sys.argv[1].split(":")
+connection = socket.create_connection(("127.0.0.1", 3128))
+def ask(start):
+    lines = [f"{start} HTTP/1.1", f"Host: {host}:{port}", f"Authorization: {os.environ['KEY']}", "", ""]
+    connection.sendall("\\r\\n".join(lines).encode())
+    time.sleep(0.2)
+    print(connection.recv(65536).decode())
+def start_tls():
+    global connection
+    connection = ssl.create_default_context().wrap_socket(connection, server_hostname=host)
+"""
+
+
+def run_raw(session, url, steps):
+    session.wakeful.client.execute(session.id, "write", {"file_path": "raw.py", "content": RAW_CLIENT + steps})
+    return session.bash(f"python3 raw.py {url.partition('//')[2]}")
+
+
+def test_a_plain_connection_is_never_reused_for_a_secret(box, outside):
+    steps = "ask(f'GET http://{host}:{port}/echo'); ask(f'CONNECT {host}:{port}'); start_tls(); ask('GET /echo')"
+    assert "502 Bad Gateway" in run_raw(box(variable(canary())), outside.plain_url, steps)
+    assert (len(outside.requests), "canary" in repr(outside.requests)) == (1, False)
+
+
+@pytest.mark.slow
+def test_waiting_before_the_handshake_does_not_get_a_blind_tunnel(box, outside):
+    steps = "ask(f'CONNECT {host}:{port}'); time.sleep(3.5); start_tls(); ask('GET /echo')"
+    assert "Error" in run_raw(box(variable(canary())), outside.urls[API], steps)
+    assert outside.requests == []
+
+
+def test_a_client_that_sends_an_https_url_without_connect_is_served_over_tls(box, outside):
+    output = run_raw(box(variable(secret := canary())), outside.urls[API], "ask(f'GET https://{host}:{port}/echo')")
+    assert (sent(outside), "canary" in output, "200 OK" in output) == (secret, False, True)
+
+
+def test_an_allowed_host_is_no_front_for_another_name(box, outside):
+    session = box()
+    session.bash(f"curl -sk --connect-to barred.test:443:{outside.urls[OTHER][8:]} https://barred.test/echo")
+    session.bash(f"curl -s --proxytunnel -H 'Host: barred.test' {outside.plain_url}/echo")
+    assert ([each["outcome"] for each in audit_trail(session, 2)], outside.requests) == (["refused"] * 2, [])
+
+
+def test_an_offer_of_http2_is_declined_without_losing_the_body(box, outside):
+    assert box().bash(f"curl -sS -m 10 --http2 -d hello {outside.plain_url}/echo") == "||hello"
+
+
+@pytest.mark.slow
+def test_a_background_job_gets_out_again_after_a_restart_of_the_sandbox_service(install, egress_settings, box, outside):
+    wakeful = install(*APART, **egress_settings)
+    box(on=wakeful).bash(f"while sleep 0.1; do curl -s {outside.plain_url}/echo; done &")
+    wakeful.services[1].kill()
+    outside.requests.clear()
+    wakeful.services[1].start()
+    eventually(lambda: len(outside.requests) > 3)

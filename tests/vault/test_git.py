@@ -63,7 +63,7 @@ def test_a_branch_or_a_commit_is_checked_out_and_a_public_repository_needs_no_to
 @pytest.mark.parametrize(
     ("fields", "error_type"),
     [
-        ({"authorization_token": "wrong"}, "repository_authentication_error"),
+        ({"authorization_token": "the-wrong-one"}, "repository_authentication_error"),
         ({"checkout": {"type": "branch", "name": "missing"}}, "repository_checkout_error"),
         ({"url": "{url}-missing"}, "repository_not_found_error"),
     ],
@@ -113,3 +113,13 @@ def test_a_bad_repository_is_refused(official, resources):
     complete = [{"type": "github_repository", "url": "https://git.example/a/b"} | each for each in resources]
     with pytest.raises(anthropic.BadRequestError, match="resources"):
         official.beta.sessions.create(agent="a", environment_id="e", resources=complete)
+
+
+@pytest.mark.slow
+def test_a_repository_that_the_agent_has_moved_is_not_cloned_again(install, egress_settings, box, outside):
+    wakeful = install(**egress_settings)
+    session = box(on=wakeful, session=mounted(outside.repository(token := canary()), token))
+    session.bash("mv repo moved")
+    wakeful.services[0].stop()
+    wakeful.services[0].start()
+    assert session.bash("ls").endswith("]\nmoved\n")

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support import confirm, database_url, eventually, only, types_of
-from tests.vault.conftest import APART, audit_trail, canary, limited, mcp_agent, oauth, vault_with
+from tests.vault.conftest import APART, audit_trail, canary, limited, mcp_agent, oauth, variable, vault_with
 from tests.vault.outside import API
-from wakeful.testing import Reply, call, thinking
+from wakeful.testing import HttpError, Reply, call, thinking
 from wakeful_harness import mcp_tools
 from wakeful_harness.transcript import EMPTY_RESULT
 
@@ -159,3 +159,50 @@ def test_a_call_in_flight_is_never_sent_twice(install, egress_settings, box, out
     assert outside.mcp_calls == [f"{session.id}.{used.id}"]
     assert expected in model.requests[-1].results[0]
     assert types_of(session.log("agent.mcp_tool_result")) == ["agent.mcp_tool_result"]
+
+
+def test_a_call_that_ran_is_not_said_not_to_have_when_a_sibling_breaks_the_connection(box, outside, connected):
+    script = [Reply(call("mcp__test__slow"), call("mcp__test__whoami")), DONE]
+    asking = [{"name": "whoami", "permission_policy": {"type": "always_ask"}}]
+    session = box(oauth(outside), script=script, **mcp_agent(outside, configs=asking))
+    session.send("Go")
+    _, whoami = only("agent.mcp_tool_use", session.until("span.model_request_end"))
+    eventually(lambda: outside.mcp_calls)
+    outside.mcp_tokens, outside.token_endpoint_status = set(), 503
+    results = {
+        each.mcp_tool_use_id == whoami.id: each.content[0].text
+        for each in only("agent.mcp_tool_result", session.turn(confirm(whoami)))
+    }
+    assert ("outcome is unknown" in results[False], "did not run" in results[True]) == (True, True)
+
+
+def test_a_tool_that_the_model_api_refuses_is_no_longer_offered(box, outside, model):
+    model.inject(HttpError(400, "invalid_request_error", "tools.8.custom.input_schema: JSON schema is invalid"))
+    assert box(script=[DONE], **mcp_agent(outside)).turn("Go")[-1].stop_reason.type == "end_turn"
+    before, after = (request.body["tools"] for request in model.requests)
+    assert after == before[:8] + before[9:]
+
+
+@pytest.mark.slow
+def test_case_32_a_refresh_under_way_is_saved_before_the_proxy_stops(install, egress_settings, box, outside):
+    wakeful = install(*APART, **egress_settings)
+    session = box(oauth(outside), on=wakeful, script=[WHOAMI, DONE], **mcp_agent(outside))
+    outside.token_endpoint_seconds = 2
+    session.send("Go")
+    eventually(lambda: outside.refreshes)
+    wakeful.services[2].stop()
+    wakeful.services[2].start()
+    assert (error_types(session.until()), len(outside.refreshes)) == ([], 1)
+
+
+@pytest.mark.slow
+def test_slow_token_endpoints_hold_up_no_other_credential(box, outside, connected):
+    outside.token_endpoint_seconds = 8
+    sessions = [box(oauth(outside), script=[DONE], **mcp_agent(outside)) for _ in range(7)]
+    for session in sessions:
+        session.send("Go")
+    eventually(lambda: len(outside.refreshes) == 6)
+    vault_with(connected, variable(canary()))
+    assert len(outside.refreshes) == 6, "the write waited for a refresh to end"
+    for session in sessions:
+        session.until()

@@ -47,7 +47,7 @@ def test_credentials_are_write_only(vaults, outside):
 
 def test_injection_locations_merge_by_flag(vaults):
     vault = vaults.create(display_name="V")
-    credential = vaults.credentials.create(vault.id, auth=variable("x", injection_location={"header": True}))
+    credential = vaults.credentials.create(vault.id, auth=variable(canary(), injection_location={"header": True}))
 
     def update(**flags):
         auth = {"type": "environment_variable", "injection_location": flags}
@@ -93,16 +93,17 @@ def test_another_vaults_path_can_neither_read_nor_wipe_a_credential(vaults, conn
 @pytest.mark.parametrize(
     ("auth", "field"),
     [
-        (variable("canary", name="PATH"), "auth.secret_name"),
-        (variable("canary", name="https_proxy"), "auth.secret_name"),
-        (variable("canary", name="1 X"), "auth.secret_name"),
-        (variable("canary", limited("https://a.example")), "auth.networking.allowed_hosts.0"),
-        (variable("canary", limited("a.example:443")), "auth.networking.allowed_hosts.0"),
-        (variable("canary", limited("*")), "auth.networking.allowed_hosts.0"),
-        (variable("canary", limited(*[API] * 17)), "auth.networking.allowed_hosts"),
-        (variable("canary", injection_location=None), "auth.injection_location"),
-        (variable("canary", injection_location={}), "auth.injection_location"),
+        (variable(canary(), name="PATH"), "auth.secret_name"),
+        (variable(canary(), name="https_proxy"), "auth.secret_name"),
+        (variable(canary(), name="1 X"), "auth.secret_name"),
+        (variable(canary(), limited("https://a.example")), "auth.networking.allowed_hosts.0"),
+        (variable(canary(), limited("a.example:443")), "auth.networking.allowed_hosts.0"),
+        (variable(canary(), limited("*")), "auth.networking.allowed_hosts.0"),
+        (variable(canary(), limited(*[API] * 17)), "auth.networking.allowed_hosts"),
+        (variable(canary(), injection_location=None), "auth.injection_location"),
+        (variable(canary(), injection_location={}), "auth.injection_location"),
         (bearer() | {"token": "canary\nInjected: x"}, "auth.token"),
+        (variable("short"), "auth.secret_value"),
         (bearer("ftp://mcp.example"), "auth.mcp_server_url"),
     ],
 )
@@ -151,14 +152,24 @@ def test_validation_refreshes_on_a_401_and_shows_no_secret(
     ("kind", "in_form", "header"),
     [
         ("none", {"client_id": "client"}, None),
-        ("client_secret_post", {"client_id": "client", "client_secret": "s:1"}, None),
-        ("client_secret_basic", {}, "Basic Y2xpZW50OnMlM0Ex"),
+        ("client_secret_post", {"client_id": "client", "client_secret": "secret:1"}, None),
+        ("client_secret_basic", {}, "Basic Y2xpZW50OnNlY3JldCUzQTE="),
     ],
 )
 def test_a_refresh_authenticates_the_client_as_told(vaults, outside, kind, in_form, header):
-    auth = oauth(outside, client={"type": kind} | ({} if kind == "none" else {"client_secret": "s:1"}))
+    auth = oauth(outside, client={"type": kind} | ({} if kind == "none" else {"client_secret": "secret:1"}))
     auth["refresh"]["scope"] = "read"
     vault = vaults.create(display_name="V")
     vaults.credentials.mcp_oauth_validate(vaults.credentials.create(vault.id, auth=auth).id, vault_id=vault.id)
     grant = {"grant_type": "refresh_token", "refresh_token": auth["refresh"]["refresh_token"], "scope": "read"}
     assert outside.refreshes == [(grant | in_form, header)]
+
+
+def test_a_failed_refresh_does_not_show_the_clients_login(vaults, outside):
+    auth = oauth(outside, client={"type": "client_secret_basic", "client_secret": "canary+with/slash="})
+    vault, outside.token_endpoint_status = vaults.create(display_name="V"), 400
+    validation = vaults.credentials.mcp_oauth_validate(
+        vaults.credentials.create(vault.id, auth=auth).id, vault_id=vault.id
+    )
+    assert outside.refreshes[0][1][20:36] not in validation.refresh.http_response.body
+    assert "Basic " in validation.refresh.http_response.body

@@ -103,3 +103,8 @@ def test_a_search_leaves_out_what_the_environment_bars(chat, model):
 def test_a_provider_without_search_gets_a_clear_result(chat, model, answer):
     chat(searching(answer), networking=UNRESTRICTED).turn("Go")
     assert model.requests[2].results[0].startswith("Web search is not available with this model provider")
+
+
+@pytest.mark.slow
+def test_a_page_that_would_take_minutes_to_convert_comes_as_bare_text(fetch, outside):
+    assert fetch(f"{outside.urls[API]}/list")[0].content[0].text.startswith("x\nx\n")

@@ -137,7 +137,7 @@ def test_restarting_another_service_loses_nothing(install, chat, victim, how):
     service.stop(how)
     service.start()
     assert_ran_once(session)
-    assert not [each.log.name for each in wakeful.services if "Traceback" in each.log.read_text()]
+    assert not [log for each in wakeful.services if "Traceback" in (log := each.log.read_text())]
 
 
 def test_killing_postgres_loses_nothing_and_streams_stay_open(install, chat):

@@ -114,6 +114,9 @@ class SessionService(Protocol):
     async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
         """Compare-and-set. Returns the hand as it now stands, whoever won."""
 
+    async def holders(self, hand_ids: list[str]) -> dict[str, str]:
+        """The session of each hand, unless that is archived or deleted."""
+
     async def get_policy(self, session_id: str) -> Policy:
         """Raises `NotFound` once the session has ended."""
 
@@ -125,7 +128,7 @@ class SessionService(Protocol):
     async def record_decisions(self, decisions: list[Decision]) -> None: ...
 
     async def still_wanted(self, ids: list[str]) -> list[str]:
-        """Those of these sessions, hands, credentials and repositories that are neither archived nor deleted."""
+        """Those of these sessions, credentials and repositories that are neither archived nor deleted."""
 
     async def installation_id(self) -> str:
         """Names the database, so that a sweep never takes another installation's boxes."""

@@ -8,6 +8,9 @@ from wakeful.events import Entry, entry
 from wakeful.jsontext import Json, dumps
 from wakeful.toolset import enabled_tools, mcp_tool_config
 
+MAX_DESCRIPTION_CHARACTERS = 10_000
+MAX_SCHEMA_BYTES = 100_000
+
 _MAX_NAME_CHARACTERS = 64
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
 
@@ -16,7 +19,10 @@ def listed(agent: Json, server: str, tools: list[Json], names_in_use: Collection
     taken = {*names_in_use, *(tool["name"] for tool in enabled_tools(agent["tools"]))}
     offered = []
     for original, tool in {tool["name"]: tool for tool in tools}.items():
-        if mcp_tool_config(agent["tools"], server, original)["enabled"]:
+        if (
+            mcp_tool_config(agent["tools"], server, original)["enabled"]
+            and len(dumps(tool["input_schema"])) <= MAX_SCHEMA_BYTES
+        ):
             name = _model_name(server, original, taken)
             taken.add(name)
             offered.append({"mcp_name": original, "definition": _definition(name, tool)})
@@ -35,7 +41,7 @@ def _model_name(server: str, tool: str, taken: set[str]) -> str:
 
 def _definition(name: str, tool: Json) -> Json:
     """The API refuses a combinator at a schema's root, and with it the whole request. So we say it in words."""
-    schema, description = tool["input_schema"], tool["description"]
+    schema, description = tool["input_schema"], tool["description"][:MAX_DESCRIPTION_CHARACTERS]
     if combinators := {word: schema[word] for word in _COMBINATORS if word in schema}:
         description += f"\nThe input must also match: {dumps(combinators).decode()}"
     kept = {word: value for word, value in schema.items() if word not in _COMBINATORS and value is not None}

@@ -118,6 +118,8 @@ def _repair(failure: ModelFailure, state: State) -> Entry | None:
     blamed = re.match(r"messages\.\d+\.content\.\d+", failure.api_message)
     if blamed and re.search("thinking|signature", failure.api_message):
         return None if "thinking" in state.repairs else entry("context.repair", drop="thinking")
+    if (tool := re.match(r"tools\.(\d+)\b", failure.api_message)) and int(tool[1]) < len(state.tool_names):
+        return entry("context.repair", drop="tool", name=state.tool_names[int(tool[1])])
     if paths := failure.paths or ([blamed[0]] if blamed else []):
         return entry("context.repair", drop="blocks", paths=paths, note=note)
     if state.media and (failure.type == "request_too_large" or re.search("images|media|pages", failure.api_message)):

@@ -54,6 +54,7 @@ class State:
     retry_at: float = 0
     media: int = 0  # Images and documents that the model is still shown.
     mcp_tools: dict[str, tuple[str, str]] = field(default_factory=dict)  # by the name the model uses
+    tool_names: tuple[str, ...] = ()  # in the order of the request
     listed_servers: frozenset[str] = frozenset()
     failed_servers: frozenset[str] = frozenset()  # in this turn
     # Streaks, each of which has a cap.
@@ -101,9 +102,11 @@ class State:
                 self.interrupted = self.status != "idle"
             case "context.start":
                 self.has_context = True
+                self.tool_names = (*(tool["name"] for tool in body["tools"]), *self.tool_names)
             case "context.tools":
                 server = body["mcp_server_name"]
                 self.listed_servers |= {server}
+                self.tool_names += tuple(each["definition"]["name"] for each in body["tools"])
                 self.mcp_tools = self.mcp_tools | {
                     each["definition"]["name"]: (server, each["mcp_name"]) for each in body["tools"]
                 }
@@ -111,6 +114,7 @@ class State:
                 self.failed_servers |= {body["error"]["mcp_server_name"]}
             case "context.repair":
                 self.repairs += (body["drop"],)
+                self.tool_names = tuple(name for name in self.tool_names if name != body.get("name"))
                 self.media -= body.get("count", 0)
             case "model.failed" if body["retry_at"] is None:
                 self.ending = {"stop_reason": {"type": "retries_exhausted"}}

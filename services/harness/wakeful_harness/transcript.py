@@ -104,7 +104,10 @@ class Transcript:
 
     def _repair(self, repair: Json) -> None:
         turns = [loads(turn) for turn in (*self._turns, self._open_turn())]
-        breaks_thinking = repair["drop"] == "thinking"
+        breaks_thinking = repair["drop"] in ("thinking", "tool")
+        if repair["drop"] == "tool":
+            self._context["tools"] = [tool for tool in self._context["tools"] if tool["name"] != repair["name"]]
+            self._encode_preamble()
         paths = filter(None, map(_BLOCK_PATH.fullmatch, repair.get("paths", ())))
         places = [[int(index) for index in path.groups() if index] for path in paths]
         for turn, *place in places + list(itertools.islice(_media_places(turns), repair.get("count", 0))):

@@ -17,7 +17,7 @@ from wakeful.contracts.vault_proxy import Egress, VaultProxy
 from wakeful.errors import LeaseLost, Unavailable
 from wakeful.events import text_content
 from wakeful.jsontext import Json
-from wakeful.tasks import cancel_all, in_background, repeat
+from wakeful.tasks import cancel_all, in_background, repeat, until_available
 from wakeful_sandbox.backends import Backend, BoxFailed
 from wakeful_sandbox.hand.splice import splice
 from wakeful_sandbox.hand.wire import Stream, StreamClosed
@@ -71,9 +71,16 @@ class Sandboxes:
     async def sweep(self) -> None:
         """A hand is recorded before its box is made, so a box without one will never be wanted again."""
         if boxes := await self._backend.boxes():
-            for ownerless in set(boxes) - set(await self._sessions.still_wanted(boxes)):
+            for ownerless in set(boxes) - set(await self._sessions.holders(boxes)):
                 await self.release(ownerless)
         self._reached = {id: each for id, each in self._reached.items() if not each.link.wire.closed}
+
+    async def reconnect(self) -> None:
+        """Boxes that outlived our predecessor need a wire for their background jobs to get out."""
+        boxes = [box for box in await self._backend.boxes() if await self._backend.is_running(box)]
+        holders = await until_available(lambda: self._sessions.holders(boxes))
+        reaching = (until_available(functools.partial(self._reach, session_id)) for session_id in holders.values())
+        await asyncio.gather(*reaching, return_exceptions=True)
 
     async def stop_boxes(self) -> None:
         if self._reaching:  # A box that is starting must be there to be stopped, but a clone need not finish.
@@ -163,7 +170,7 @@ async def open_sandboxes(
 ) -> AsyncIterator[Sandboxes]:
     sandboxes = Sandboxes(sessions, backend, vault, egress)
     try:
-        async with in_background(repeat(sandboxes.sweep, _SWEEP_SECONDS)):
+        async with in_background(repeat(sandboxes.sweep, _SWEEP_SECONDS), sandboxes.reconnect()):
             yield sandboxes
     finally:
         await sandboxes.close()

@@ -112,6 +112,9 @@ class Sessions:
         await self.database.fetch(SQL["record_incarnation"], hand.id, hand.incarnation, boot_id)
         return await self.get_hand(hand.session_id)
 
+    async def holders(self, hand_ids: list[str]) -> dict[str, str]:
+        return {row[0]: row[1] for row in await self.database.fetch(SQL["holders"], hand_ids)}
+
     async def get_policy(self, session_id: str) -> Policy:
         session = await self.database.fetchrow(SQL["policy"], session_id)
         if session is None:

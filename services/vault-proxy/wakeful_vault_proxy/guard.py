@@ -39,6 +39,7 @@ def authority_of(host: str, port: int) -> str:
 
 @dataclass
 class Route:
+    scheme: str
     host: str
     port: int
     addresses: list[Address]
@@ -70,7 +71,7 @@ class Guard:
         for address in addresses:
             if objection := self._rules.objection(purpose, host, address, port):
                 raise Refused(f"{authority_of(host, port)} {objection}.")
-        return Route(host, port, addresses, proxy)
+        return Route(scheme, host, port, addresses, proxy)
 
     async def dial(self, route: Route, tls: bool, tunnel: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Without `tunnel`, an operator's proxy is dialled and left to be sent whole requests."""

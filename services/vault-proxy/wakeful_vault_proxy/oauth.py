@@ -62,6 +62,8 @@ class Tokens:
         self._secrets = secrets
         self._sessions = sessions
         self._guard = guard
+        self._refreshing: dict[str, asyncio.Task[Secret]] = {}
+        self._closing = False
 
     async def current(self, credential: Credential, record: Record) -> Secret:
         """Its `token` has not expired, as far as we know. Empty if it was revoked. Raises `RefreshFailed`."""
@@ -73,12 +75,22 @@ class Tokens:
 
     async def replace(self, credential: Credential, stale: Secret, record: Record) -> Secret:
         # A refresh token may be good for one use, so its successor must be saved even if our caller gives up.
-        refreshing = asyncio.create_task(self._replace(credential, stale, record))
-        refreshing.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(refreshing)
+        if credential.id not in self._refreshing:
+            if self._closing:
+                raise Unavailable("The vault proxy is stopping.")
+            refreshing = self._refreshing[credential.id] = asyncio.create_task(self._replace(credential, stale, record))
+            refreshing.add_done_callback(
+                lambda done: (self._refreshing.pop(credential.id), done.cancelled() or done.exception())
+            )
+        return await asyncio.shield(self._refreshing[credential.id])
+
+    async def finish_refreshes(self) -> None:
+        self._closing = True
+        if self._refreshing:
+            await asyncio.wait(list(self._refreshing.values()), timeout=_REFRESH_SECONDS + 5)
 
     async def _replace(self, credential: Credential, stale: Secret, record: Record) -> Secret:
-        async with self._secrets.locked(credential.id):
+        async with self._secrets.locked(credential.id, "refresh"):
             secret = await self._secrets.get(credential.id)
             if secret != stale:  # Someone else has refreshed or rotated it while we waited.
                 return secret
@@ -120,7 +132,7 @@ class Tokens:
                 ) as response,
             ):
                 body, _ = await read_up_to(response, _MAX_RESPONSE_BYTES)
-        except (httpx2.HTTPError, Refused, TimeoutError):
+        except (httpx2.HTTPError, httpx2.InvalidURL, Refused, TimeoutError):
             raise RefreshFailed("connect_error") from None
         if not response.is_success:
             raise RefreshFailed("failed", shown(response, body, redactions(secret)))

@@ -1,17 +1,21 @@
 """This installation's secrets, in whichever store, with one writer at a time across replicas."""
 
 import asyncio
-import weakref
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Literal
 
 from wakeful.contracts.session import SessionService
 from wakeful.database import Database
+from wakeful.errors import Unavailable
 from wakeful_vault_proxy.stores import Secret, Store
 
 ROOT = "root"  # The proxy's own keys. It belongs to no credential, so the sweep must leave it.
 
-_MAX_LOCKS = 6  # Each holds a connection, and the store needs the rest of the pool.
+# Each lock holds a connection, and the store needs the rest of the pool. Refreshes wait on other people's
+# servers, so they have slots of their own.
+_SLOTS = {"write": 3, "refresh": 6}
+_WRITE_WAIT_SECONDS = 5
 
 
 class Secrets:
@@ -19,8 +23,7 @@ class Secrets:
         self._store = store
         self._database = database
         self._folder = installation_id
-        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._lock_slots = asyncio.Semaphore(_MAX_LOCKS)
+        self._lock_slots = {purpose: asyncio.Semaphore(count) for purpose, count in _SLOTS.items()}
         self._unwanted: set[str] = set()
 
     async def get(self, secret_id: str) -> Secret:
@@ -37,12 +40,16 @@ class Secrets:
             await self._store.delete(f"{self._folder}/{secret_id}")
 
     @asynccontextmanager
-    async def locked(self, secret_id: str) -> AsyncIterator[None]:
-        in_this_process = self._locks.setdefault(secret_id, asyncio.Lock())
-        async with in_this_process, self._lock_slots, self._database.transaction() as connection:
-            # A refresh holds this across a request to the token endpoint.
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '50s'")
-            await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", secret_id)
+    async def locked(self, secret_id: str, purpose: Literal["write", "refresh"] = "write") -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(_WRITE_WAIT_SECONDS if purpose == "write" else None):
+                    await stack.enter_async_context(self._lock_slots[purpose])
+                    connection = await stack.enter_async_context(self._database.transaction())
+                    await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '50s'")
+                    await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", secret_id)
+            except TimeoutError:
+                raise Unavailable("The secret is being refreshed, and was not changed.") from None
             yield
 
     async def sweep(self, sessions: SessionService) -> None:

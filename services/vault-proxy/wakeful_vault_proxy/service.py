@@ -104,6 +104,7 @@ class Vault:
     async def close(self) -> None:
         await cancel_all(self._connections)
         await self._calls.close(grace=_STOP_SECONDS)
+        await self._tokens.finish_refreshes()
         await self._mcp.close()
         with suppress(Unavailable):
             await self.audit.send()

@@ -81,7 +81,7 @@ def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
     for value in filter(None, {secret, secret.strip()}):
         forms |= {value.encode(), in_json(value), in_json(value).replace(b"/", b"\\/"), in_form(value)}
         forms |= {json.dumps(value, ensure_ascii=False)[1:-1].encode(), quote(value, safe="").encode()}
-        forms |= set(_inside_base64(value.encode()))
+        forms |= {*_inside_base64(value.encode()), *_inside_base64(in_form(value))}  # OAuth's Basic login is both.
     return dict.fromkeys(forms, stand_in.encode())
 
 

@@ -60,5 +60,5 @@ async def _probe(credential: Credential, secret: Secret, guard: Guard) -> Json |
                 return None
             body, _ = await read_up_to(response, 2**16)
             return {"method": "initialize", "http_response": shown(response, body, redactions(secret))}
-    except (httpx2.HTTPError, Refused, TimeoutError):
+    except (httpx2.HTTPError, httpx2.InvalidURL, Refused, TimeoutError):
         return {"method": "initialize", "http_response": None}

@@ -2,12 +2,8 @@
 
 import asyncio
 import base64
-from contextlib import suppress
-from urllib.parse import urljoin
 
 import httpx2
-from bs4 import BeautifulSoup
-from markdownify import MarkdownConverter
 
 from wakeful import hosts
 from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
@@ -20,6 +16,7 @@ from wakeful_vault_proxy.client import guarded_client, read_up_to
 from wakeful_vault_proxy.egress.access import barred
 from wakeful_vault_proxy.guard import Guard, Refused, Unreachable
 from wakeful_vault_proxy.mcp_tools.content import MAX_TEXT_CHARACTERS, inline_media, shortened
+from wakeful_vault_proxy.readable import readable
 
 MAX_HTML_BYTES = 3 * 2**20
 
@@ -62,7 +59,8 @@ async def web_fetch(call: ToolCall, policy: Policy, guard: Guard, audit: Audit) 
         return ToolOutput([inline_media(kind, base64.b64encode(body).decode())], is_error=False)
     if "html" in media_type:
         is_cut |= len(body) > MAX_HTML_BYTES
-        text = await asyncio.to_thread(_readable, body[:MAX_HTML_BYTES], response)
+        if (text := await readable(body[:MAX_HTML_BYTES], str(response.url), response.charset_encoding)) is None:
+            return error_output("The page is too complex to be turned into text. Download it with bash.")
     elif b"\0" in body[:8192] and not response.charset_encoding:
         return error_output(f"unsupported_content_type: {media_type or 'binary'}. Download it with bash.")
     else:
@@ -88,16 +86,3 @@ async def _download(client: httpx2.AsyncClient, url: str) -> tuple[httpx2.Respon
         finally:
             await response.aclose()
     raise Unreachable(f"It redirects more than {_MAX_REDIRECTS} times.")
-
-
-def _readable(html: bytes, response: httpx2.Response) -> str:
-    page = BeautifulSoup(html, "html.parser", from_encoding=response.charset_encoding)
-    for unseen in page.select("script, style, noscript, template, svg, img[src^='data:']"):
-        unseen.decompose()
-    for link in page.select("a[href]"):
-        with suppress(ValueError):
-            link["href"] = urljoin(str(response.url), str(link["href"]))
-    try:
-        return str(MarkdownConverter(heading_style="atx").convert_soup(page)).strip()
-    except RecursionError:  # Tags that are never closed nest without end.
-        return page.get_text("\n", strip=True)

@@ -18,6 +18,8 @@ class Backend(Protocol):
     async def boxes(self) -> list[str]:
         """This installation's boxes, running or not."""
 
+    async def is_running(self, box_id: str) -> bool: ...
+
     async def stop(self, box_id: str) -> None:
         """Ends the box's processes, and keeps its files."""
 

@@ -44,6 +44,9 @@ class LocalBackend:
     async def boxes(self) -> list[str]:
         return await asyncio.to_thread(os.listdir, self._root)
 
+    async def is_running(self, box_id: str) -> bool:
+        return await asyncio.to_thread(_pid_of, self._root / box_id) is not None
+
     async def stop(self, box_id: str) -> None:
         await asyncio.to_thread(_stop, self._root / box_id)
 
@@ -120,15 +123,18 @@ def _lay_out(box: Path) -> None:
         path.chmod(0o755)
 
 
+def _pid_of(box: Path) -> int | None:
+    with suppress(FileNotFoundError, ProcessLookupError, ValueError):
+        pid = int(json.loads((box / "info").read_bytes())["child-pid"])
+        if box.name.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):  # It may be another's by now.
+            return pid
+    return None
+
+
 def _stop(box: Path) -> None:
-    try:
-        pid = json.loads((box / "info").read_bytes())["child-pid"]
-    except (FileNotFoundError, ValueError):
-        return
-    with suppress(FileNotFoundError, ProcessLookupError):
-        # The number may be another process's by now. The end of process 1 ends all others in the box.
-        if box.name.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
-            os.kill(pid, signal.SIGKILL)
+    if pid := _pid_of(box):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)  # The end of process 1 ends all others in the box.
             while Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z":
                 time.sleep(0.002)
 

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
+from contextlib import suppress
 
 from . import processes
 from .capture import Capture
 from .results import Json
 
 _GIT_SECONDS = 900
+_CLONED = os.path.expanduser("~/.local/state/wakeful/cloned")
+_RETRY_PAUSES = (1, 2, 4, 8)  # Enough for the proxy to restart.
+_BROKEN_CONNECTION = re.compile(r"EOF|RPC failed|CONNECT|[Cc]onnection|Empty reply|recv|gnutls|SSL|error: 503")
 
 
 class _GitFailed(Exception):
@@ -19,14 +24,26 @@ class _GitFailed(Exception):
 
 
 async def clone(repository: Json) -> Json | None:
-    """The step that failed and git's words, if one did. A folder that is there is left as the agent made it."""
-    folder, checkout = repository["mount_path"], repository["checkout"] or {}
-    if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
+    """The step that failed and git's words, if one did. Once cloned, the folder is the agent's to move or remove."""
+    folder, done = repository["mount_path"], os.path.join(_CLONED, repository["id"])
+    if os.path.exists(done) or (os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder))):
         return None
+    for pause in (*_RETRY_PAUSES, None):
+        failure = await _attempt(repository["url"], folder, repository["checkout"] or {})
+        if failure is None:
+            with suppress(OSError):
+                os.makedirs(done)
+        if not (failure and pause and _BROKEN_CONNECTION.search(failure["message"])):
+            break
+        await asyncio.sleep(pause)
+    return failure
+
+
+async def _attempt(url: str, folder: str, checkout: Json) -> Json | None:
     draft, step = f"{folder}.cloning", "clone"
     try:
         await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
-        await _git("clone", "--quiet", *(["--no-checkout"] if checkout else []), "--", repository["url"], draft)
+        await _git("clone", "--quiet", *(["--no-checkout"] if checkout else []), "--", url, draft)
         step = "checkout"
         if checkout:
             await _git("-C", draft, "checkout", "--quiet", checkout.get("name") or checkout["sha"], "--")

@@ -30,6 +30,7 @@ def create_app(service: Sessions, vault: VaultProxy, hmac_key: str) -> FastAPI:
     # The interactive docs pages would load scripts from a CDN.
     app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.sessions, app.state.vault, app.state.hmac_key = service, vault, hmac_key.encode()
+    app.state.proxy_slots = asyncio.Semaphore(3)
     errors.install(app)
     for module in (
         events,

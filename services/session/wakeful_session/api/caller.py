@@ -24,6 +24,8 @@ BETA = "managed-agents-2026-04-01"
 MAX_BODY_BYTES = 32 * 2**20
 MAX_BODY_VALUES = 50_000  # Each can cost a validation error, and those are built on the event loop.
 _MAX_KEY_LENGTH = 255
+# A key that uses up the limit must not keep anyone from revoking it, or from raising the limit.
+_UNCOUNTED_ROUTES = (roles.WORKSPACE_ROUTES, roles.KEY_ROUTES)
 
 
 def json_response(body: object) -> Response:
@@ -72,6 +74,11 @@ class _Caller:
             with suppress(Unavailable):  # No policy names them any more, and the proxy's sweep will find them.
                 await self.vault.discard_secrets(transaction.discarded_secrets)
         return Response(response, media_type="application/json")
+
+    async def commit_with_secrets(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
+        """For a change that waits on the vault proxy. Only a few may, or a slow proxy would take the whole pool."""
+        async with self.request.app.state.proxy_slots:
+            return await self.commit(change)
 
     async def _idempotency_key(self) -> idempotency.Key | None:
         value = self.request.headers.get("idempotency-key")
@@ -124,7 +131,7 @@ class Route(APIRoute):
             key = request.state.key = await _authenticate(request)
             self.check_headers(request)
             roles.check(key["role"], request.method, self.path)
-            if not self.path.startswith(roles.WORKSPACE_ROUTES):  # A limit must not keep the operator from raising it.
+            if not self.path.startswith(_UNCOUNTED_ROUTES):
                 request.app.state.sessions.keys.count_request(key["key"], key["requests_per_minute"])
             if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
                 raise InvalidRequest("The URL contains a NUL character.")

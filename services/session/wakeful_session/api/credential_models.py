@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from wakeful import hosts
 from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
-from wakeful_session.api.fields import Body, HostPattern, NotBlank, Token, Url
+from wakeful_session.api.fields import Body, HostPattern, NotBlank, Recognisable, Token, Url
 from wakeful_session.api.paging import Moment
 
 SecretFields = dict[str, str | None]
@@ -17,7 +17,7 @@ SecretFields = dict[str, str | None]
 _BY_TYPE = Field(discriminator="type")
 _Expiry = Annotated[Moment, Field(strict=False)]
 _Text = Annotated[str, StringConstraints(max_length=2048)]
-_Value = Annotated[str, StringConstraints(max_length=65_536), NotBlank]
+_Value = Annotated[str, StringConstraints(max_length=65_536), Recognisable]
 
 # The sandbox sets these itself, or would break if they held a placeholder.
 _RESERVED_NAME = re.compile(

@@ -60,11 +60,18 @@ def _url(url: str) -> str:
     return url
 
 
+def _recognisable(secret: str) -> str:
+    if len(secret.strip()) < 8:
+        raise ValueError("must have 8 characters or more, so that an echo of it can be told from other text")
+    return secret
+
+
+Recognisable = AfterValidator(_recognisable)
 Host = Annotated[str, AfterValidator(_host)]
 HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_url)]
 # It goes in a header, and often comes from a file with a newline at its end.
-Token = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16_384, pattern=r"^[ -~]+$")]
+Token = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16_384, pattern=r"^[ -~]+$"), Recognisable]
 NotBlank = AfterValidator(_not_blank)
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 Name = Annotated[str, StringConstraints(max_length=256), NotBlank]

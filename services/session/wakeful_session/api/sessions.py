@@ -130,7 +130,7 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
             await sending.send(transaction, session, initial_events, "initial_events")
         return render(await SESSIONS.reread(transaction, session_id))
 
-    return await caller.commit(create)
+    return await (caller.commit_with_secrets if body.resources else caller.commit)(create)
 
 
 @router.get("")

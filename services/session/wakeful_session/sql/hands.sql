@@ -12,3 +12,7 @@ FROM hands JOIN sessions ON key = holder WHERE sessions.id = $1 AND archived_at 
 UPDATE hands SET incarnation = incarnation + 1, boot_id = $3,
     since = CASE WHEN incarnation = 0 THEN 0 ELSE (SELECT length FROM sessions WHERE key = holder) END
 WHERE id = $1 AND incarnation = $2;
+
+-- name: holders
+SELECT hands.id, sessions.id FROM hands JOIN sessions ON key = holder
+WHERE hands.id = ANY ($1::text[]) AND archived_at IS NULL;

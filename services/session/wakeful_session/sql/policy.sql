@@ -21,7 +21,5 @@ SELECT id FROM sessions WHERE id = ANY ($1::text[]) AND archived_at IS NULL
 UNION ALL
 SELECT id FROM credentials WHERE id = ANY ($1) AND archived_at IS NULL
 UNION ALL
-SELECT hands.id COLLATE "C" FROM hands JOIN sessions ON key = holder WHERE hands.id = ANY ($1) AND archived_at IS NULL
-UNION ALL
 SELECT resources.id FROM resources JOIN sessions ON key = session
 WHERE resources.id = ANY ($1) AND sessions.archived_at IS NULL;

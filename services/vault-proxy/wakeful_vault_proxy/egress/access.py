@@ -47,6 +47,7 @@ class Access:
     """For one session and one host and port."""
 
     host: str
+    is_limited: bool  # The environment has a list, so the name that the client asks the server for matters.
     is_open: bool  # If not, only the repositories can be reached there.
     variables: list[Variable] = field(default_factory=list)
     repositories: list[tuple[Repository, str | None]] = field(default_factory=list)  # each with its token

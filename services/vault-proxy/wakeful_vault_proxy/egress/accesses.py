@@ -29,7 +29,11 @@ class Accesses:
     async def _load(self, key: str) -> Access:
         session_id, host, port = key.split()
         policy = await self._sessions.get_policy(session_id)
-        access = Access(host, hosts.allows(policy.networking, host, policy.mcp_servers.values()))
+        access = Access(
+            host,
+            policy.networking["type"] == "limited",
+            hosts.allows(policy.networking, host, policy.mcp_servers.values()),
+        )
         for repository in repositories_at(policy, host, int(port)):
             secret = await self._secrets.get(repository.id) if repository.has_token else {}
             access.repositories.append((repository, secret.get("token")))

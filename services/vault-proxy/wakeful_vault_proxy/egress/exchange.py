@@ -20,7 +20,13 @@ _CHUNKED = (b"Transfer-Encoding", b"chunked")
 _WEBSOCKET = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
 
+class NoAnswer(Unreachable):
+    pass
+
+
 class Exchange:
+    _spooled_bytes = 0  # by all exchanges of this process
+
     def __init__(self, client: Socket, requests: Messages, request: Head, body_swaps: Swaps, echoes: Swaps) -> None:
         self.response_started = False
         self.swapped_in_body: set[bytes] = set()
@@ -77,6 +83,11 @@ class Exchange:
             raise Refused(
                 f"A body for a host with credentials must be chunked, or under {MAX_SPOOLED_BYTES >> 30} GiB."
             )
+        if length > _SMALL_BODY_BYTES:
+            if Exchange._spooled_bytes + length > 2 * MAX_SPOOLED_BYTES:
+                raise Unreachable("Too many large uploads are under way. Try again, or send this one chunked.")
+            _count_spooled(length)
+            stack.callback(_count_spooled, -length)
         spool = stack.enter_context(tempfile.SpooledTemporaryFile(_SMALL_BODY_BYTES))  # noqa: SIM115
         swapper, swapped_length = Swapper(self._body_swaps), 0
         async for part in body:
@@ -126,7 +137,10 @@ class Exchange:
             response.remove(b"content-encoding")
             body, length = _decompressed(body), None
         if length is not None and length <= _SMALL_BODY_BYTES and echoes:
-            whole = echoes.apply(b"".join([part async for part in body]))
+            try:
+                whole = echoes.apply(b"".join([part async for part in body]))
+            except Malformed:
+                raise Unreachable("The server's response ended early.") from None
             await self._start(response, status_line, *_length_header(len(whole)), *closing, body=whole)
             return reusable and not responses.has_unread
         if echoes:
@@ -148,13 +162,19 @@ class Exchange:
                     pass
         except Malformed:
             raise Unreachable("The server's response is not valid HTTP.") from None
-        raise Unreachable("The server closed the connection without answering.")
+        except ConnectionResetError:
+            pass
+        raise NoAnswer("The server closed the connection without answering.")
 
     async def _start(
         self, response: Head, status_line: bytes, *framing: tuple[bytes, bytes], body: bytes = b""
     ) -> None:
         self.response_started = True
         await self._client.send(self._echoes.apply(response.encode(status_line, *framing)) + body)
+
+
+def _count_spooled(size: int) -> None:
+    Exchange._spooled_bytes += size
 
 
 def _length_header(length: int | None) -> list[tuple[bytes, bytes]]:

@@ -106,17 +106,35 @@ class Messages:
     async def _read(self) -> bool:
         data = await self._reader.read(READ_BYTES)
         self._bytes_without_event += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self.after_upgrade = data[upgrade.args[0] :]
-        except httptools.HttpParserError as error:
-            raise Malformed(str(error)) from None
+        self._parse(data)
         if self._events:
             self._bytes_without_event = 0
         elif self._bytes_without_event > MAX_HEAD_BYTES:
             raise Malformed(f"the headers are larger than {MAX_HEAD_BYTES // 1024} KiB")
         return bool(data)
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.after_upgrade, head = data[upgrade.args[0] :], self._head
+            if head.method not in (b"", b"CONNECT") and head.get(b"upgrade").lower() != b"websocket":
+                self._decline_upgrade(head)
+        except httptools.HttpParserError as error:
+            raise Malformed(str(error)) from None
+
+    def _decline_upgrade(self, head: Head) -> None:
+        """The parser skips the body of a request that offers one, such as h2c. So it reads it again without."""
+        while self._events.pop() is not head:
+            pass
+        framing = [
+            header
+            for header in head.headers
+            if header[0].lower() in (b"content-length", b"transfer-encoding", b"expect")
+        ]
+        start_line = b"%b %b HTTP/%b" % (head.method, head.target, head.version.encode())
+        self._parser = httptools.HttpRequestParser(self)
+        self._parse(head.encode(start_line, *framing) + self.after_upgrade)
 
     def on_message_begin(self) -> None:
         self._head, self._in_body = Head(), False

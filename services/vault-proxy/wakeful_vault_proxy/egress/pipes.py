@@ -1,9 +1,10 @@
 """Carrying bytes both ways: as they are, or as WebSocket frames with echoes swapped back."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from wakeful.tasks import cancel_all
 from wakeful_vault_proxy.egress.http1 import READ_BYTES, Malformed
@@ -12,23 +13,35 @@ from wakeful_vault_proxy.swap import Swapper, Swaps
 _FINAL, _RESERVED, _OPCODE, _MASKED, _CONTROL = 0x80, 0x70, 0x0F, 0x80, 0x08
 
 
-class Socket(NamedTuple):
+@dataclass(eq=False)
+class Socket:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+    sends: int = 0
 
     async def send(self, data: bytes) -> None:
         if self.writer.is_closing():
             raise ConnectionResetError
+        self.sends += 1
         self.writer.write(data)
         await self.writer.drain()
 
+    @property
+    def is_quiet(self) -> bool:
+        """Open, with nothing unread. An idle server may have said 408, which must not pass for an answer."""
+        has_unread = bool(self.reader._buffer)  # type: ignore[attr-defined]
+        return not (has_unread or self.reader.at_eof() or self.writer.is_closing())
 
-async def tunnel(client: Socket, upstream: Socket) -> None:
-    await _both(_copy(client, upstream), _copy(upstream, client))
+
+async def tunnel(client: Socket, upstream: Socket, vet_first_bytes: Callable[[bytes], None] = lambda _: None) -> None:
+    await _both(_copy(client, upstream, vet_first_bytes), _copy(upstream, client))
 
 
 async def websocket(client: Socket, upstream: Socket, already_read: bytes, echoes: Swaps) -> None:
-    await _both(_copy(client, upstream), _copy_frames(upstream, client, already_read, echoes))
+    if echoes:
+        return await _both(_copy(client, upstream), _copy_frames(upstream, client, already_read, echoes))
+    await client.send(already_read)
+    return await tunnel(client, upstream)
 
 
 async def _both(*directions: Coroutine[Any, Any, None]) -> None:
@@ -39,9 +52,12 @@ async def _both(*directions: Coroutine[Any, Any, None]) -> None:
         await cancel_all(tasks)
 
 
-async def _copy(source: Socket, sink: Socket) -> None:
-    while data := await source.reader.read(READ_BYTES):
+async def _copy(source: Socket, sink: Socket, vet_first_bytes: Callable[[bytes], None] = lambda _: None) -> None:
+    data = await source.reader.read(READ_BYTES)
+    vet_first_bytes(data)
+    while data:
         await sink.send(data)
+        data = await source.reader.read(READ_BYTES)
     _end(sink)
 
 

@@ -5,21 +5,22 @@ ourselves and judge each request, so a redirect is judged afresh and a revocatio
 """
 
 import asyncio
+import functools
 import http
 import socket
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, NamedTuple, NoReturn, cast
 from urllib.parse import urlsplit
 
 from wakeful import hosts
 from wakeful.errors import Unavailable
+from wakeful.tasks import cancel_all
 from wakeful_vault_proxy.audit import Audit
 from wakeful_vault_proxy.authority import Authority
-from wakeful_vault_proxy.egress import pipes
-from wakeful_vault_proxy.egress.access import barred
+from wakeful_vault_proxy.egress import pipes, sniffing
 from wakeful_vault_proxy.egress.accesses import Accesses
-from wakeful_vault_proxy.egress.exchange import Exchange
+from wakeful_vault_proxy.egress.exchange import Exchange, NoAnswer
 from wakeful_vault_proxy.egress.http1 import Head, Malformed, Messages
 from wakeful_vault_proxy.egress.pipes import Socket
 from wakeful_vault_proxy.egress.spares import Spares
@@ -27,10 +28,31 @@ from wakeful_vault_proxy.guard import Guard, Refused, Route, authority_of
 from wakeful_vault_proxy.swap import Swaps
 
 _ACCEPTED = b"HTTP/1.1 200 OK\r\n\r\n"
-_TLS_HANDSHAKE = b"\x16"
-_FIRST_BYTE_SECONDS = 3  # In some protocols the server speaks first.
+_WEB_PORTS = (80, 443)
+_FIRST_BYTE_SECONDS = 3  # On other ports, the server may be the one to speak first.
 _IDLE_SECONDS = 300
+_HALF_CLOSED_SECONDS = 10
 _NO_SWAPS = Swaps({})
+
+
+class _Target(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+
+class _WatchedReader(asyncio.StreamReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ended = asyncio.Event()
+
+    def feed_eof(self) -> None:
+        self.ended.set()
+        super().feed_eof()
+
+    def set_exception(self, exc: Exception) -> None:
+        self.ended.set()
+        super().set_exception(exc)
 
 
 @dataclass
@@ -42,12 +64,29 @@ class Proxy:
     spares: Spares = field(default_factory=Spares)
 
     async def serve(self, session_id: str, connection: socket.socket) -> None:
-        reader = asyncio.StreamReader()
+        reader = _WatchedReader()
         accepted: asyncio.Future[asyncio.StreamWriter] = asyncio.get_running_loop().create_future()
         # Having this callback is what makes `start_tls` take the server's side.
         protocol = asyncio.StreamReaderProtocol(reader, lambda _, writer: accepted.set_result(writer))
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
-        await _Connection(self, session_id, Socket(reader, await accepted)).run()
+        client = Socket(reader, await accepted)
+        tasks = [
+            asyncio.create_task(job)
+            for job in (_Connection(self, session_id, client).run(), _abandoned(reader, client))
+        ]
+        try:
+            (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
+        finally:
+            await cancel_all(tasks)
+
+
+async def _abandoned(reader: _WatchedReader, client: Socket) -> None:
+    """A client that has left looks like one that has only finished sending, until we write to it."""
+    await reader.ended.wait()
+    sends = None
+    while sends != client.sends:
+        sends = client.sends
+        await asyncio.sleep(0.1 if client.writer.is_closing() else _HALF_CLOSED_SECONDS)
 
 
 class _Connection:
@@ -56,7 +95,7 @@ class _Connection:
         self._session_id = session_id
         self._client = client
         self._upstream: tuple[Route, Socket] | None = None
-        self._tls_to: tuple[str, int] | None = None  # The host that we stand in for, once we have ended TLS.
+        self._tunnel_to: _Target | None = None  # Set once we read the requests inside a CONNECT.
         self._can_explain = True
 
     async def run(self) -> None:
@@ -80,108 +119,131 @@ class _Connection:
             async with asyncio.timeout(_IDLE_SECONDS):
                 request = await requests.head()
             if request is None:
-                if self._upstream and self._tls_to:
+                if self._upstream and self._upstream[0].scheme == "https":
                     self._proxy.spares.keep(self._session_id, *self._upstream)
                     self._upstream = None
                 return
-            if request.method == b"CONNECT" and not self._tls_to:
-                await self._connect(*_destination(b"https://" + request.target), requests.after_upgrade)
-                if not self._tls_to:
+            if request.method == b"CONNECT" and not self._tunnel_to:
+                await self._connect(_target_of(b"https://" + request.target), requests.after_upgrade)
+                if not self._tunnel_to:
                     return
                 requests = Messages(self._client.reader, requests=True)
             elif not await self._relay(requests, request):
                 return
 
-    async def _connect(self, host: str, port: int, early_data: bytes) -> None:
-        accepted = False
+    async def _connect(self, target: _Target, early_data: bytes) -> None:
+        """Runs a blind tunnel to its end, or arranges for the requests inside to be read."""
+        self._hang_up_upstream()
+        protocol = None
         try:
-            access = await self._proxy.accesses.get(self._session_id, host, port)
-            if accepted := access.must_be_read:
-                if await self._accept_and_end_tls(host):
-                    self._tls_to = host, port
+            access = await self._proxy.accesses.get(self._session_id, target.host, target.port)
+            if access.must_be_read or access.is_limited:
+                if early_data:
+                    raise Malformed("data was sent before CONNECT was answered")
+                protocol = await self._accept(target)
+                if protocol == "http" or (protocol == "tls" and access.must_be_read):
+                    await self._stand_in(target, protocol)
+                    self._tunnel_to = target._replace(scheme="http") if protocol == "http" else target
                     return None
-                if not access.is_open:
-                    raise barred(host)
-            upstream = await self._dial(host, port, "https", tls=False)
+                if not access.is_open or (protocol == "other" and target.port in _WEB_PORTS):
+                    raise Refused(f"Only HTTP and HTTPS may be sent to {authority_of(target.host, target.port)}.")
+            upstream = await self._dial(target, tls=False)
         except Refused as refusal:
-            self._record(host, port, "CONNECT", refusal=refusal)
+            self._record(target, "CONNECT", refusal=refusal)
             # Clients hide the body of a refused CONNECT, so we accept it and refuse the request inside.
-            if not accepted and await self._accept_and_end_tls(host):
+            if await self._stand_in(target, protocol or await self._accept(target)) != "other":
                 await asyncio.wait_for(Messages(self._client.reader, requests=True).head(), _FIRST_BYTE_SECONDS)
             raise
-        self._record(host, port, "CONNECT")
-        if not accepted:
-            await self._client.send(_ACCEPTED)
         self._can_explain = False
-        await upstream.send(early_data)
-        return await pipes.tunnel(self._client, upstream)
-
-    async def _accept_and_end_tls(self, host: str) -> bool:
-        """False if the client speaks something else. It peeks: what the stream had read would be lost to TLS."""
-        transport = cast(asyncio.Transport, self._client.writer.transport)
-        transport.pause_reading()
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        with transport.get_extra_info("socket").dup() as raw:
+        if protocol is None:
             await self._client.send(_ACCEPTED)
-            loop.add_reader(raw.fileno(), readable.set)
-            try:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(readable.wait(), _FIRST_BYTE_SECONDS)
-            finally:
-                loop.remove_reader(raw.fileno())
-            is_tls = readable.is_set() and raw.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-        if is_tls:
-            await self._client.writer.start_tls(self._proxy.authority.server_context(host))
+        self._resume_reading()
+        if protocol == "tls":
+            early_data, names = await sniffing.read_hello(self._client)
+            if not names or (names[0] or target.host).lower().removesuffix(".") != target.host:
+                self._refuse_tunnel(target, f"The TLS handshake names another host than {target.host}.")
+        self._record(target, "CONNECT")
+        await upstream.send(early_data)
+
+        def vet(first_bytes: bytes) -> None:
+            if protocol == "other" and sniffing.protocol_of(first_bytes) != "other":
+                self._refuse_tunnel(target, f"HTTP and TLS must begin within {_FIRST_BYTE_SECONDS} s of CONNECT.")
+
+        return await pipes.tunnel(self._client, upstream, vet)
+
+    def _refuse_tunnel(self, target: _Target, reason: str) -> NoReturn:
+        refusal = Refused(reason)
+        self._record(target, "CONNECT", refusal=refusal)
+        raise refusal
+
+    async def _accept(self, target: _Target) -> sniffing.Protocol:
+        cast(asyncio.Transport, self._client.writer.transport).pause_reading()
+        await self._client.send(_ACCEPTED)
+        patience = _IDLE_SECONDS if target.port in _WEB_PORTS else _FIRST_BYTE_SECONDS
+        return sniffing.protocol_of(await sniffing.peek(self._client, patience))
+
+    async def _stand_in(self, target: _Target, protocol: sniffing.Protocol) -> sniffing.Protocol:
+        if protocol == "tls":
+            await self._client.writer.start_tls(self._proxy.authority.server_context(target.host))
         else:
-            transport.resume_reading()
-        return bool(is_tls)
+            self._resume_reading()
+        return protocol
+
+    def _resume_reading(self) -> None:
+        cast(asyncio.Transport, self._client.writer.transport).resume_reading()
 
     async def _relay(self, requests: Messages, request: Head) -> bool:
-        inside_tls = self._tls_to
-        scheme = "https" if inside_tls else "http"
-        host, port = inside_tls or _destination(request.target, only="http")
-        if not inside_tls:
+        target = self._tunnel_to or _target_of(request.target)
+        if not self._tunnel_to:
             url = urlsplit(request.target)
             request.target = (url.path or b"/") + (b"?" + url.query if url.query else b"")
-        method, path = request.method.decode(), request.target.partition(b"?")[0].decode(errors="replace")
-        try:
-            _check_addressing(request, scheme, host, port)
-            access = await self._proxy.accesses.get(self._session_id, host, port)
-            used, echoes = access.authorise(request, secure=bool(inside_tls))
-            upstream = await self._dial(host, port, scheme, tls=bool(inside_tls))
-        except Refused as refusal:
-            self._record(host, port, method, path, refusal)
-            raise
-        self._record(host, port, method, path, credential_ids=used)
-        assert self._upstream
-        route, target, extra_headers = self._upstream[0], request.target, []
-        if route.proxy and not inside_tls:
-            target, extra_headers = f"http://{authority_of(host, port)}".encode() + target, route.proxy_headers
-        has_body = inside_tls and (request.length or request.get(b"transfer-encoding"))
-        exchange = Exchange(
-            self._client, requests, request, access.body_swaps(request) if has_body else _NO_SWAPS, echoes
+        secure = target.scheme == "https"
+        record = functools.partial(
+            self._record, target, request.method.decode(), request.target.partition(b"?")[0].decode(errors="replace")
         )
+        exchange = None
         try:
-            return await exchange.run(upstream, target, extra_headers)
-        except BaseException:
-            self._can_explain = not exchange.response_started
+            _check_addressing(request, target)
+            access = await self._proxy.accesses.get(self._session_id, target.host, target.port)
+            used, echoes = access.authorise(request, secure)
+            earlier = self._upstream
+            upstream = await self._dial(target, tls=secure)
+            record(credential_ids=used)
+            has_body = secure and (request.length or request.get(b"transfer-encoding"))
+            exchange = Exchange(
+                self._client, requests, request, access.body_swaps(request) if has_body else _NO_SWAPS, echoes
+            )
+            return await exchange.run(upstream, *self._addressed(request))
+        except BaseException as error:
+            # When a kept connection closes under a request, clients retry if they see just that.
+            was_stale = exchange and isinstance(error, NoAnswer) and earlier and earlier[1] is upstream
+            self._can_explain = not (was_stale or (exchange and exchange.response_started))
+            if isinstance(error, Refused):
+                record(refusal=error)
             raise
         finally:
-            if in_body := [each for each in access.owners(exchange.swapped_in_body) if each not in used]:
-                self._record(host, port, method, path, credential_ids=in_body)
+            if exchange and (in_body := [each for each in access.owners(exchange.swapped_in_body) if each not in used]):
+                record(credential_ids=in_body)
 
-    async def _dial(self, host: str, port: int, scheme: str, tls: bool) -> Socket:
+    def _addressed(self, request: Head) -> tuple[bytes, list[tuple[bytes, bytes]]]:
+        """An operator's proxy takes plain HTTP by its whole URL."""
+        assert self._upstream
+        route = self._upstream[0]
+        if route.proxy and route.scheme == "http":
+            return f"http://{authority_of(route.host, route.port)}".encode() + request.target, route.proxy_headers
+        return request.target, []
+
+    async def _dial(self, target: _Target, tls: bool) -> Socket:
+        """Only a tunnel is `https` without `tls`, and nothing comes after one. So an equal route is as secure."""
         if tls and not self._upstream:
-            self._upstream = self._proxy.spares.take(self._session_id, host, port)
+            self._upstream = self._proxy.spares.take(self._session_id, target.host, target.port)
         if self._upstream:
             route, upstream = self._upstream
-            if (route.host, route.port) == (host, port) and not (
-                upstream.reader.at_eof() or upstream.writer.is_closing()
-            ):
+            if (route.scheme, route.host, route.port) == target and upstream.is_quiet:
                 return upstream
             self._hang_up_upstream()
-        route = await self._proxy.guard.route("sandbox", scheme, host, port)
-        upstream = Socket(*await self._proxy.guard.dial(route, tls, tunnel=scheme == "https"))
+        route = await self._proxy.guard.route("sandbox", *target)
+        upstream = Socket(*await self._proxy.guard.dial(route, tls, tunnel=target.scheme == "https"))
         self._upstream = route, upstream
         return upstream
 
@@ -190,24 +252,9 @@ class _Connection:
             self._upstream[1].writer.close()
         self._upstream = None
 
-    def _record(
-        self,
-        host: str,
-        port: int,
-        method: str,
-        path: str | None = None,
-        refusal: Refused | None = None,
-        credential_ids: list[str] | None = None,
-    ) -> None:
+    def _record(self, target: _Target, method: str, path: str | None = None, **outcome: Any) -> None:
         self._proxy.audit.record(
-            self._session_id,
-            "sandbox",
-            host,
-            port,
-            method=method,
-            path=path,
-            refusal=refusal,
-            credential_ids=credential_ids or (),
+            self._session_id, "sandbox", target.host, target.port, method=method, path=path, **outcome
         )
 
     async def _explain(self, status: int, reason: str) -> None:
@@ -225,24 +272,25 @@ class _Connection:
         return None
 
 
-def _destination(url: bytes, only: str = "https") -> tuple[str, int]:
+def _target_of(url: bytes) -> _Target:
     try:
-        if not url.lower().startswith(f"{only}://".encode()):
-            raise ValueError("it is neither a CONNECT nor for an http:// URL")
-        return hosts.host_and_port(url.decode("ascii"))
+        text = url.decode("ascii")
+        return _Target(text.partition(":")[0].lower(), *hosts.host_and_port(text))
     except ValueError as error:
         raise Malformed(f"the request's target cannot be used ({error})") from None
 
 
-def _check_addressing(request: Head, scheme: str, host: str, port: int) -> None:
+def _check_addressing(request: Head, target: _Target) -> None:
     """One address can serve many sites, and the `Host` header picks among them."""
     named = request.all(b"host")
     with suppress(Malformed):
         if (
             len(named) == 1
             and not set(named[0]) & set(b"/?#")
-            and _destination(b"%b://%b" % (scheme.encode(), named[0]), scheme) == (host, port)
+            and _target_of(b"%b://%b" % (target.scheme.encode(), named[0])) == target
             and request.target.startswith(b"/")
         ):
             return
-    raise Refused(f"The request's Host header or target names another host than {authority_of(host, port)}.")
+    raise Refused(
+        f"The request's Host header or target names another host than {authority_of(target.host, target.port)}."
+    )

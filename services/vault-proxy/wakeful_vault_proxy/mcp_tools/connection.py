@@ -81,6 +81,7 @@ class Connection(httpx2.Auth):
         self.policy = policy
         self.last_used = time.monotonic()
         self.rejected: dict[str | None, int] = {}  # The HTTP status of failed requests, by idempotency key.
+        self._may_have_run: set[str | None] = set()  # Keys that have gone out and were not turned away.
         self._peers = peers
         self._session_id = session_id
         self._url = url
@@ -93,7 +94,7 @@ class Connection(httpx2.Auth):
         either: list[asyncio.Future[Any]] = [self._ready, self.holder]
         await asyncio.wait(either, timeout=_CONNECT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if self.holder.done() or not self._ready.done():
-            raise self._failure(self._cause_of_end() or TimeoutError(), None, sent=False)
+            raise self._failure(self._cause_of_end() or TimeoutError(), None, key)
         self.last_used = time.monotonic() + CALL_SECONDS
         try:
             async with asyncio.timeout(CALL_SECONDS if key else _CONNECT_SECONDS):
@@ -107,8 +108,9 @@ class Connection(httpx2.Auth):
                 and error.code != CONNECTION_CLOSED
             ):
                 raise
-            raise self._failure(self._cause_of_end() or error, key, sent=True) from None
+            raise self._failure(self._cause_of_end() or error, key, key) from None
         finally:
+            self._may_have_run.discard(key)
             self.last_used = time.monotonic()
 
     @property
@@ -137,14 +139,20 @@ class Connection(httpx2.Auth):
         request.headers["accept-encoding"] = "identity"
         credential, tokens = self._credential(), self._peers.tokens
         secret = await until_available(lambda: tokens.current(credential, self._record)) if credential else {}
-        response = yield self._signed(request, credential, secret)
-        # A 401 means that the request was not acted on, so this repeats nothing.
-        if response.status_code == 401 and credential and "refresh_token" in secret:
-            response = yield self._signed(request, credential, await tokens.replace(credential, secret, self._record))
+        for may_refresh in (bool(credential and "refresh_token" in secret), False):
+            self._may_have_run.add(key)
+            response = yield self._signed(request, credential, secret)
+            if response.is_client_error:  # It was not acted on, so sending it again repeats nothing.
+                self._may_have_run.discard(key)
+            if not (credential and may_refresh and response.status_code == 401):
+                break
+            secret = await tokens.replace(credential, secret, self._record)
         if response.is_error and request.method == "POST":
             self.rejected[key] = response.status_code
         elif request.method == "POST":
             self.rejected.pop(key, None)
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise Refused("It compressed its response although it was asked not to.")
         response.stream = _Capped(response.stream)
 
     def _cause_of_end(self) -> Exception | None:
@@ -187,17 +195,17 @@ class Connection(httpx2.Auth):
             self._session_id, "mcp", host, port, method=request.method, path=path, refusal=refusal, credential_ids=used
         )
 
-    def _failure(self, error: BaseException, key: str | None, sent: bool) -> Failure:
+    def _failure(self, error: BaseException, request_key: str | None, call_key: str | None) -> Failure:
+        """`error` may be a sibling call's, which ended the connection. So it says nothing of whether this one ran."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        may_have_run = call_key in self._may_have_run
         if isinstance(error, RefreshFailed):
-            return Failure(f"its OAuth token could not be refreshed ({error.status}).", is_authentication=True)
-        if status := self.rejected.get(key):
-            return Failure(f"it answered HTTP {status}.", status in (401, 403), may_have_run=sent and status >= 500)
+            return Failure(f"its OAuth token could not be refreshed ({error.status}).", True, may_have_run)
+        if status := self.rejected.get(request_key):
+            return Failure(f"it answered HTTP {status}.", status in (401, 403), may_have_run)
         cause = str(error) if isinstance(error, Refused | Unavailable | MCPError) else f"{type(error).__name__} {error}"
-        return Failure(
-            self.redact(cause.strip())[:500], may_have_run=sent and not isinstance(error, httpx2.ConnectError)
-        )
+        return Failure(self.redact(cause.strip())[:500], False, may_have_run)
 
 
 def _idempotency_key(request: httpx2.Request) -> str | None:

@@ -1,5 +1,6 @@
 """Lists and calls the tools of each session's MCP servers."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ class McpServers:
     def __init__(self, peers: McpPeers) -> None:
         self._peers = peers
         self._connections: dict[tuple[str, str], Connection] = {}
+        self._holders: set[asyncio.Task[Exception]] = set()
 
     async def list_tools(self, session_id: str, server: str) -> McpListing:
         async def list_all(client: Client) -> list[Json]:
@@ -66,7 +68,7 @@ class McpServers:
         return ToolOutput(to_content(result), bool(result.get("isError")))
 
     async def close(self) -> None:
-        await cancel_all(each.holder for each in self._connections.values())
+        await cancel_all(self._holders)
 
     async def _use(self, session_id: str, server: str, action: Callable[[Client], Awaitable[T]], key: str | None) -> T:
         policy = await until_available(lambda: self._peers.sessions.get_policy(session_id))
@@ -78,6 +80,7 @@ class McpServers:
                 connection = self._connections[place] = Connection(
                     self._peers, session_id, policy, policy.mcp_servers[server]
                 )
+                self._holders.add(connection.holder)
                 connection.holder.add_done_callback(self._forget_closed)
             connection.policy = policy
             try:
@@ -85,16 +88,18 @@ class McpServers:
             except MCPError as error:
                 raise _ServerError(connection.redact(str(error))[:2000]) from None
             except Failure:
-                # A server that has forgotten our session says so with a 404, without acting on the request.
-                forgotten = connection.rejected.pop(key, None) == 404
-                if forgotten or not connection.is_ready:
+                # A server that has forgotten our session says so with one of these, without acting on the request.
+                forgotten = connection.rejected.pop(key, None) in (400, 404)
+                if not connection.is_ready:
                     connection.holder.cancel()
-                    self._connections.pop(place, None)
+                if (forgotten or not connection.is_ready) and self._connections.get(place) is connection:
+                    del self._connections[place]  # It closes when idle, so its other calls can finish.
                 if not (forgotten and may_retry):
                     raise
         raise AssertionError("the second attempt returns or raises")
 
-    def _forget_closed(self, _: object) -> None:
+    def _forget_closed(self, holder: "asyncio.Task[Exception]") -> None:
+        self._holders.discard(holder)
         self._connections = {place: each for place, each in self._connections.items() if not each.holder.done()}
 
 
