@@ -31,7 +31,9 @@ def test_a_box_sees_nothing_private_of_the_host(box, wakeful):
     assert box.bash("find /usr/etc /usr/local/etc -type f 2>/dev/null; :").text == ""
     assert box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     names = set(box.bash("env | cut -d= -f1").text.split())
-    for_the_proxy = {name for name in names if re.search("proxy|CERT|_CA|APT_CONFIG|NODE_OPTIONS", name, re.IGNORECASE)}
+    for_the_proxy = {
+        name for name in names if re.search("proxy|CERT|_CA[_IF]|APT_CONFIG|NODE_OPTIONS", name, re.IGNORECASE)
+    }
     assert names - for_the_proxy == {
         "PATH",
         "HOME",

@@ -275,12 +275,15 @@ def test_large_bodies_stream_in_flat_memory(install, egress_settings, box, outsi
 @pytest.mark.slow
 def test_abandoned_requests_give_their_connections_back(box, outside, connected):
     session, server = box(variable(canary())), psutil.Process(connected.services[0].process.pid)
-    urls = (outside.urls[API], outside.urls[OTHER], outside.plain_url)
-    for url in urls:
+
+    def outward():
+        return {each.laddr for each in server.net_connections() if each.raddr and each.raddr.ip in (API, OTHER)}
+
+    of_other_tests = outward()
+    for url in (outside.urls[API], outside.urls[OTHER], outside.plain_url):
         session.bash(f"for n in {{1..5}}; do curl -sm 1 {url}/events & done; wait")
     assert len(outside.requests) == 15
-    ports = {int(url.rpartition(":")[2]) for url in urls}
-    eventually(lambda: not [each for each in server.net_connections() if each.raddr and each.raddr.port in ports])
+    eventually(lambda: outward() <= of_other_tests)
 
 
 RAW_CLIENT = """

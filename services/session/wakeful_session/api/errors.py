@@ -102,7 +102,9 @@ def _as_the_client_wrote_it(location: list[str | int], value: Any, is_missing: b
     last_tag = None
     for index, step in enumerate(location):
         is_last = index == len(location) - 1
-        if isinstance(value, dict) and step == value.get("type") and last_tag is not value:
+        # A field can be named like its object's type, as `url` is.
+        is_tag = isinstance(value, dict) and step == value.get("type") and last_tag is not value
+        if is_tag and not (is_last and (is_missing or step in value)):
             last_tag = value
         elif (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
             value = value[step]  # type: ignore[index]

@@ -14,12 +14,12 @@ from starlette.types import Receive, Scope, Send
 from wakeful.contracts.session import Preview
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
-from wakeful.jsontext import Json, dumps
+from wakeful.jsontext import dumps
 from wakeful.tasks import in_background
 from wakeful_session import log
 from wakeful_session.api import paging, sending
-from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
-from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, to_entries
+from wakeful_session.api.caller import Caller, HostedRoute, json_response
+from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.feed import Follower
@@ -47,14 +47,7 @@ class StreamQuery(paging.Query):
 
 @router.post("")
 async def send_events(caller: Caller, session_id: str, body: EventSend) -> Response:
-    sent = await to_entries(body.events, "events")
-
-    async def send(transaction: Transaction) -> Json:
-        session = await SESSIONS.lock_unarchived(transaction, session_id)
-        accepted = await sending.send(transaction, session, sent, "events")
-        return {"data": [Raw(event.hosted_json) for event in accepted]}
-
-    return await caller.commit(send)
+    return await sending.respond(caller, session_id, body.events, lambda event: event.hosted_json)
 
 
 @router.get("")

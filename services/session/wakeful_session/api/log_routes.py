@@ -12,11 +12,10 @@ from pydantic import ConfigDict, Discriminator, Field, StringConstraints, Tag, m
 
 from wakeful.database import Database
 from wakeful.errors import InvalidRequest, PermissionDenied
-from wakeful.jsontext import Json
 from wakeful_session import log
 from wakeful_session.api import paging, sending
-from wakeful_session.api.caller import Caller, Route, Transaction, json_response
-from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, to_entries
+from wakeful_session.api.caller import Caller, Route, json_response
+from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.queries import SQL
@@ -77,14 +76,7 @@ class LogAppend(Body):
 
 @router.post("")
 async def append_to_log(caller: Caller, session_id: str, body: LogAppend) -> Response:
-    sent = await to_entries(body.events, "events")
-
-    async def append(transaction: Transaction) -> Json:
-        session = await SESSIONS.lock_unarchived(transaction, session_id)
-        accepted = await sending.send(transaction, session, sent, "events")
-        return {"data": [Raw(event.log_json()) for event in accepted]}
-
-    return await caller.commit(append)
+    return await sending.respond(caller, session_id, body.events, log.Event.log_json)
 
 
 @router.get("")

@@ -1,12 +1,19 @@
 """Stores a client's events, by the rules of `admission`."""
 
+from collections.abc import Callable, Sequence
+
 from asyncpg import Record
+from fastapi import Response
+from msgspec import Raw
 
 from wakeful.errors import InvalidRequest, RateLimited
 from wakeful.events import Entry
-from wakeful.jsontext import dumps
+from wakeful.jsontext import Json, dumps
 from wakeful_session import admission
-from wakeful_session.api.caller import Transaction
+from wakeful_session.api.caller import Caller, Transaction
+from wakeful_session.api.event_models import to_entries
+from wakeful_session.api.fields import Body
+from wakeful_session.api.resources import SESSIONS
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
 from wakeful_session.projection import awaiting_client
@@ -15,6 +22,18 @@ from wakeful_session.queries import SQL
 MAX_QUEUED_EVENTS = 1000
 MAX_QUEUED_BYTES = 64 * 2**20
 _NEAR_THE_LIMIT = 200  # More than the starts that can be uncommitted at once: one per database connection.
+
+
+async def respond(
+    caller: Caller, session_id: str, events: Sequence[Body], render: Callable[[Event], bytes]
+) -> Response:
+    sent = await to_entries(events, "events")
+
+    async def store(transaction: Transaction) -> Json:
+        session = await SESSIONS.lock_unarchived(transaction, session_id)
+        return {"data": [Raw(render(event)) for event in await send(transaction, session, sent, "events")]}
+
+    return await caller.commit(store)
 
 
 async def send(transaction: Transaction, session: Record, sent: list[Entry], field_name: str) -> list[Event]:
