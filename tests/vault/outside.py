@@ -111,6 +111,7 @@ class Outside:
         await web.SockSite(self._runner, listener).start()
 
         listener = socket.create_server((API, 0))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.mcp_url = f"https://{API}:{listener.getsockname()[1]}/mcp"
         options = {"ssl_certfile": self.folder / f"{API}.pem", "log_config": None, "timeout_graceful_shutdown": 1}
         self._mcp = uvicorn.Server(uvicorn.Config(self._mcp_app(), interface="asgi3", ws="none", **options))
