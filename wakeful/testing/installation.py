@@ -1,5 +1,6 @@
 """A throwaway Wakeful in real processes, with its own database and none of the machine's credentials."""
 
+import itertools
 import os
 import secrets
 import signal
@@ -22,12 +23,17 @@ from wakeful.sdk.clients import Wakeful
 from wakeful.toolset import TOOLSET
 
 _START_SECONDS = 60
+_PORT_RANGE = range(20_000, 32_000)
+_PORTS = itertools.cycle(secrets.SystemRandom().sample(_PORT_RANGE, len(_PORT_RANGE)))
 _CALLED_SERVICES = {"session", "sandbox", "vault-proxy"}
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        return int(placeholder.getsockname()[1])
+    """Never the same twice, and not one that the system could give to a connection before a server binds it."""
+    for port in itertools.islice(_PORTS, len(_PORT_RANGE)):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise SetupError("There is no free port.")
 
 
 class Service:
