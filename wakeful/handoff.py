@@ -42,7 +42,7 @@ def remote_egress(url: str, token: str) -> Egress:
         writer = None
         try:
             async with asyncio.timeout(10):
-                reader, writer = await asyncio.open_connection(address.hostname, address.port or 80)
+                reader, writer = await asyncio.open_connection(address.hostname, address.port or 80, limit=2**18)
                 request = f"GET {ROUTE.format(session_id=session_id)} HTTP/1.1\r\nhost: {address.netloc}\r\n"
                 writer.write(f"{request}authorization: Bearer {token}\r\n\r\n".encode())
                 if await reader.readexactly(len(_ACCEPTED)) != _ACCEPTED:

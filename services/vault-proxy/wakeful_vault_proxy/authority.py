@@ -72,6 +72,7 @@ class Authority:
     def _new_context(self, host: str, _day: date) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
+        context.num_tickets = 0  # Making them costs more than the few clients that resume would save.
         with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` loads a key from nowhere else.
             file.write(self.issue(host))
             context.load_cert_chain(file.name)

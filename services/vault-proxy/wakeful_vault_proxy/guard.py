@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import codecs
+import functools
 import ipaddress
 import socket
 import ssl
@@ -21,6 +22,7 @@ from wakeful.settings import Settings
 from wakeful_vault_proxy.addresses import Address, AddressRules, Purpose, parse_allowances
 
 _DIAL_SECONDS = 10
+_open = functools.partial(asyncio.open_connection, limit=2**18)  # The default pauses reading after every chunk.
 
 
 class Refused(Exception):
@@ -97,11 +99,11 @@ class Guard:
             proxy = urlsplit(route.proxy)
             secure = proxy.scheme == "https"
             port = proxy.port or (443 if secure else 80)
-            return await asyncio.open_connection(proxy.hostname, port, ssl=self.tls if secure else None)
+            return await _open(proxy.hostname, port, ssl=self.tls if secure else None)
         for address in route.addresses[:-1]:
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(str(address), route.port), _DIAL_SECONDS / 2)
-        return await asyncio.open_connection(str(route.addresses[-1]), route.port)
+                return await asyncio.wait_for(_open(str(address), route.port), _DIAL_SECONDS / 2)
+        return await _open(str(route.addresses[-1]), route.port)
 
 
 async def _ask_for_tunnel(route: Route, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

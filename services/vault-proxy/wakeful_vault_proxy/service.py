@@ -95,7 +95,7 @@ class Vault:
         """For a sandbox service in this process."""
         ours, theirs = socket.socketpair()
         self.accept(session_id, ours)
-        return await asyncio.open_connection(sock=theirs)
+        return await asyncio.open_connection(sock=theirs, limit=2**18)
 
     async def sweep(self) -> None:
         await self._secrets.sweep(self._sessions)

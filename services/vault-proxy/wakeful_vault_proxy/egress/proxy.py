@@ -280,17 +280,19 @@ def _target_of(url: bytes) -> _Target:
         raise Malformed(f"the request's target cannot be used ({error})") from None
 
 
+@functools.lru_cache(1024)
+def _names(host_header: bytes, target: _Target) -> bool:
+    with suppress(Malformed):
+        url = b"%b://%b" % (target.scheme.encode(), host_header)
+        return not set(host_header) & set(b"/?#") and _target_of(url) == target
+    return False
+
+
 def _check_addressing(request: Head, target: _Target) -> None:
     """One address can serve many sites, and the `Host` header picks among them."""
     named = request.all(b"host")
-    with suppress(Malformed):
-        if (
-            len(named) == 1
-            and not set(named[0]) & set(b"/?#")
-            and _target_of(b"%b://%b" % (target.scheme.encode(), named[0])) == target
-            and request.target.startswith(b"/")
-        ):
-            return
+    if len(named) == 1 and len(named[0]) < 300 and _names(named[0], target) and request.target.startswith(b"/"):
+        return
     raise Refused(
         f"The request's Host header or target names another host than {authority_of(target.host, target.port)}."
     )
