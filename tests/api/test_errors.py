@@ -85,6 +85,8 @@ def test_one_bad_event_refuses_the_whole_send(http, wakeful, event, complaint):
     ("path", "body", "feature"),
     [
         ("/v1/memory_stores", {}, "memory stores"),
+        ("/v1/sessions/sesn_1", {"vault_ids": []}, "changing a session's vaults"),
+        ("/v1/sessions/sesn_1", {"vault_ids": None}, "changing a session's vaults"),
         ("/v1/sessions/sesn_1/resources", {}, "adding a resource"),
         ("/v1/environments", {"name": "E", "config": {"type": "self_hosted"}}, "self-hosted"),
         ("/v1/environments", {"name": "E", "config": {"type": "cloud", "packages": {"pip": ["x"]}}}, "installing"),

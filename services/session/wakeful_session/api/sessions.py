@@ -15,7 +15,16 @@ from wakeful.jsontext import Json, dumps, loads
 from wakeful_session.api import agents, paging, repositories, sending
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.event_models import InitialEvent, to_entries
-from wakeful_session.api.fields import Body, Id, MetadataPatch, Version, merge_metadata, unsupported, unsupported_types
+from wakeful_session.api.fields import (
+    Body,
+    Id,
+    MetadataPatch,
+    Version,
+    merge_metadata,
+    refuse,
+    unsupported,
+    unsupported_types,
+)
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, times
 from wakeful_session.log import Write
 from wakeful_session.projection import awaiting_client, calls_needing
@@ -56,7 +65,7 @@ class SessionCreate(_SessionFields):
 
 class SessionUpdate(_SessionFields):
     agent: Annotated[Json | None, unsupported("changing a session's tools")] = None
-    vault_ids: Annotated[list[str] | None, unsupported("changing a session's vaults")] = None
+    vault_ids: Annotated[list[str] | None, BeforeValidator(lambda _: refuse("changing a session's vaults"))] = None
 
 
 class SessionQuery(paging.ResourceQuery):
