@@ -21,7 +21,7 @@ from aiohttp import web
 from msgspec import Raw, json
 
 from wakeful import errors
-from wakeful.tasks import cancel_all
+from wakeful.tasks import cancel_all, start_in
 
 logger = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ class _Peer:
         try:
             yield number
         except (asyncio.CancelledError, GeneratorExit):
-            self._start(self._send_cancel(socket, number))
+            start_in(self.tasks, self._send_cancel(socket, number))
             raise
         finally:
             del self._waiting[number]
@@ -198,7 +198,7 @@ class _Peer:
                     raise errors.Unavailable(f"{self._url} refused us: check {cause}.") from None
                 except (aiohttp.ClientError, OSError):
                     raise errors.Unavailable(f"{self._url} cannot be reached.") from None
-                self._start(self._read(self._socket))
+                start_in(self.tasks, self._read(self._socket))
             return self._socket
 
     async def _read(self, socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -215,8 +215,3 @@ class _Peer:
             for replies in self._waiting.values():
                 replies.put_nowait(("raise", "Unavailable", dropped))
             await socket.close()
-
-    def _start(self, job: typing.Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(job)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)

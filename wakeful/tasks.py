@@ -59,3 +59,10 @@ async def cancel_all(tasks: Iterable["asyncio.Future[Any]"]) -> None:
     for task in cancelled:
         task.cancel()
     await asyncio.gather(*cancelled, return_exceptions=True)
+
+
+def start_in(running: set["asyncio.Task[None]"], job: Coroutine[Any, Any, None]) -> None:
+    """The task is in `running` for as long as it runs, so that it can be cancelled and is not collected."""
+    task = asyncio.create_task(job)
+    running.add(task)
+    task.add_done_callback(running.discard)

@@ -30,6 +30,11 @@ def error_output(text: str) -> ToolOutput:
     return ToolOutput(text_content(text), is_error=True)
 
 
+def inline_media(kind: str, base64_data: str) -> Json:
+    """The harness checks the data, and finds its media type."""
+    return {"type": kind, "source": {"type": "base64", "data": base64_data}}
+
+
 class RunsCalls(Protocol):
     async def execute(self, call: ToolCall) -> ToolOutput:
         """Runs the call, or attaches to its first run. Raises `LeaseLost`."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wakeful import events
-from wakeful.contracts.sandbox import ToolOutput
+from wakeful.contracts.sandbox import ToolOutput, error_output
 from wakeful.contracts.session import SessionView
 from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
@@ -145,7 +145,7 @@ def close_calls_that_will_not_run(plan: Plan) -> list[Entry]:
         return []
     doomed = state.agent_calls("refused", *(("asking", "with_client", "ready") if state.interrupted else ()))
     interrupted = "The user interrupted before this call had a result."
-    return [_result(call, ToolOutput(events.text_content(call.refusal or interrupted), True)) for call in doomed]
+    return [_result(call, error_output(call.refusal or interrupted)) for call in doomed]
 
 
 def start_ready_calls(plan: Plan) -> list[Entry]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from wakeful.contracts.sandbox import ToolOutput
+from wakeful.contracts.sandbox import ToolOutput, inline_media
 from wakeful.events import text_content
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_sandbox.backends import Backend, BoxFailed
@@ -37,8 +37,7 @@ class Answer(Struct):
     def output(self) -> ToolOutput:
         content = text_content(self.text) if self.text else []
         if self.media:
-            # The harness finds the media type from the data itself.
-            content.append({"type": self.media.type, "source": {"type": "base64", "data": self.media.data}})
+            content.append(inline_media(self.media.type, self.media.data))
         return ToolOutput(content, self.is_error)
 
 

@@ -17,7 +17,7 @@ from wakeful.contracts.vault_proxy import Egress, VaultProxy
 from wakeful.errors import LeaseLost, Unavailable
 from wakeful.events import text_content
 from wakeful.jsontext import Json
-from wakeful.tasks import cancel_all, in_background, repeat, until_available
+from wakeful.tasks import cancel_all, in_background, repeat, start_in, until_available
 from wakeful_sandbox.backends import Backend, BoxFailed
 from wakeful_sandbox.hand.splice import splice
 from wakeful_sandbox.hand.wire import Stream, StreamClosed
@@ -159,9 +159,7 @@ class Sandboxes:
             with stream, suppress(Unavailable):
                 await splice(stream, *await self._egress(session_id))
 
-        task = asyncio.create_task(carry())
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
+        start_in(self._connections, carry())
 
 
 @asynccontextmanager

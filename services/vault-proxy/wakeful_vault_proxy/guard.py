@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from wakeful.errors import SetupError
-from wakeful.hosts import upstream_proxy
+from wakeful.hosts import host_and_port, upstream_proxy
 from wakeful.settings import Settings
 from wakeful_vault_proxy.addresses import Address, AddressRules, Purpose, parse_allowances
 
@@ -75,13 +75,13 @@ class Guard:
                 raise Refused(f"{authority_of(host, port)} {objection}.")
         return Route(scheme, host, port, addresses, proxy)
 
-    async def dial(self, route: Route, tls: bool, tunnel: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """Without `tunnel`, an operator's proxy is dialled and left to be sent whole requests."""
+    async def dial(self, route: Route, tls: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """For plain HTTP, an operator's proxy is dialled and left to be sent whole requests."""
         writer = None
         try:
             async with asyncio.timeout(_DIAL_SECONDS * 3):
                 reader, writer = await self._connect(route)
-                if route.proxy and tunnel:
+                if route.proxy and route.scheme == "https":
                     await _ask_for_tunnel(route, reader, writer)
                 if tls:
                     await writer.start_tls(self.tls, server_hostname=route.host)
@@ -132,9 +132,8 @@ async def open_guard(settings: Settings, own_ports: list[int]) -> Guard:
     machine = {_address(each.address) for each in interfaces if each.family in (socket.AF_INET, socket.AF_INET6)}
     peers = set()
     for url in filter(None, (settings.url, settings.session_url, settings.sandbox_url, settings.hashicorp_url)):
-        peer = urlsplit(url)
-        port = peer.port or (443 if peer.scheme == "https" else 80)
-        peers |= {(address, port) for address in await _resolve(peer.hostname or "")}
+        host, port = host_and_port(url)
+        peers |= {(address, port) for address in await _resolve(host)}
     rules = AddressRules(parse_allowances(settings.egress_allow_private), machine, own_ports, peers)
     return Guard(rules, _certificates_in(settings.egress_ca_file) if settings.egress_ca_file else "")
 

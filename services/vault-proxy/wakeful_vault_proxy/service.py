@@ -15,7 +15,7 @@ from wakeful.errors import Unavailable
 from wakeful.events import error_object
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
-from wakeful.tasks import cancel_all, in_background, repeat, until_available
+from wakeful.tasks import cancel_all, in_background, repeat, start_in, until_available
 from wakeful_vault_proxy.audit import Audit
 from wakeful_vault_proxy.authority import Authority, new_root
 from wakeful_vault_proxy.calls import Calls
@@ -87,9 +87,7 @@ class Vault:
         return await self._calls.output(call, cancel=True)
 
     def accept(self, session_id: str, connection: socket.socket) -> None:
-        task = asyncio.create_task(self._proxy.serve(session_id, connection))
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
+        start_in(self._connections, self._proxy.serve(session_id, connection))
 
     async def egress(self, session_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """For a sandbox service in this process."""

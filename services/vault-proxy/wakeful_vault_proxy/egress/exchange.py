@@ -115,7 +115,7 @@ class Exchange:
         response = await self._final_head(responses)
         echoes = self._echoes
         is_delimited = response.length is not None or response.get(b"transfer-encoding").lower().endswith(b"chunked")
-        status_line = echoes.apply(b"HTTP/1.1 %d %b" % (response.status, response.reason))
+        status_line = b"HTTP/1.1 %d %b" % (response.status, response.reason)
         if response.status == 101:
             if not self._wants_websocket:
                 raise Unreachable("The server switched protocols unasked.")

@@ -1,7 +1,8 @@
 """One connection from a sandbox. We know its session from the wire that carried it, not from anything in it.
 
-A host without credentials gets a blind tunnel. For any other, and to explain a refusal, we end TLS
-ourselves and judge each request, so a redirect is judged afresh and a revocation needs no new connection.
+A host without credentials gets a blind tunnel, though under limited networking we first check the name
+that the client asks for. For any other, and to explain a refusal, we end TLS ourselves and judge each
+request, so a redirect is judged afresh and a revocation needs no new connection.
 """
 
 import asyncio
@@ -243,7 +244,7 @@ class _Connection:
                 return upstream
             self._hang_up_upstream()
         route = await self._proxy.guard.route("sandbox", *target)
-        upstream = Socket(*await self._proxy.guard.dial(route, tls, tunnel=target.scheme == "https"))
+        upstream = Socket(*await self._proxy.guard.dial(route, tls))
         self._upstream = route, upstream
         return upstream
 

@@ -1,5 +1,6 @@
 """An MCP tool's result as content blocks that the model API takes."""
 
+from wakeful.contracts.sandbox import inline_media
 from wakeful.events import text_content
 from wakeful.jsontext import Json, dumps
 
@@ -24,11 +25,6 @@ def shortened(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} of {len(text):,} characters are left out here.]\n{text[-half:]}"
-
-
-def inline_media(kind: str, base64_data: str) -> Json:
-    """The harness checks the data, and finds its media type."""
-    return {"type": kind, "source": {"type": "base64", "data": base64_data}}
 
 
 def _block(item: Json) -> Json:

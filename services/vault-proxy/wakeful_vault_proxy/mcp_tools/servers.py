@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 
-from wakeful.contracts.sandbox import ToolCall, ToolOutput
+from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
 from wakeful.contracts.vault_proxy import McpListing
 from wakeful.events import text_content
 from wakeful.jsontext import Json
@@ -64,7 +64,7 @@ class McpServers:
             fate = UNKNOWN if failure.may_have_run else "The call did not run."
             return ToolOutput(text_content(f"{error['message']}\n{fate}"), True, [error])
         except _ServerError as refusal:
-            return ToolOutput(text_content(f"MCP server {server}: {refusal}"), is_error=True)
+            return error_output(f"MCP server {server}: {refusal}")
         return ToolOutput(to_content(result), bool(result.get("isError")))
 
     async def close(self) -> None:
