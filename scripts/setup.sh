@@ -61,6 +61,31 @@ PROFILE
     as_root apparmor_parser --replace "$profile"
 }
 
+# A folder under $tools, and packages. They are not installed, because they would start system services.
+unpack() {
+    local folder="$tools/$1" deb libraries
+    echo "Unpacking ${*:2} in $folder..." >&2
+    need_apt "${@:2}"
+    rm -rf "$folder" && mkdir -p "$folder"
+    (cd "$folder" && apt-get -qq download "${@:2}" 2>/dev/null)
+    libraries=$(for deb in "$folder"/*.deb; do dpkg-deb -f "$deb" Depends; done | tr , '\n' | grep '^ *lib')
+    apt_get satisfy "$(paste -sd , <<<"$libraries")"
+    for deb in "$folder"/*.deb; do dpkg-deb -x "$deb" "$folder"; done
+}
+
+# An engine for tests and benchmarks to start, with gVisor, and a small image that comes from no registry.
+need_docker() {
+    "$tools/docker/usr/sbin/dockerd" --version >/dev/null 2>&1 || unpack docker docker.io containerd runc runsc tini
+    [ -e "$tools/base-image.tar" ] && return
+    need_programs mmdebstrap=mmdebstrap
+    echo "Making a Debian image in $tools..." >&2
+    as_root mmdebstrap --quiet --mode=root --variant=apt --format=tar \
+        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+        --include=ca-certificates,curl,git,nodejs,npm,procps,python3,python3-pip,ripgrep \
+        bookworm "$tools/base-image.draft" >&2
+    mv "$tools/base-image.draft" "$tools/base-image.tar"
+}
+
 # Arguments go to `uv sync`.
 set_up() {
     if [ "$(uname)" = Linux ]; then

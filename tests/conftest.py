@@ -6,14 +6,17 @@ from contextlib import AsyncExitStack, ExitStack
 import asyncpg
 import pytest
 
+from tests.docker_engine import Engine
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
 from wakeful_session.embedded import embedded_postgres
 
 for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "WAKEFUL_")):
+    if name.startswith(("ANTHROPIC_", "WAKEFUL_", "DOCKER_")):
         del os.environ[name]
+# An engine of this machine is not ours to call, nor are its logins ours to use.
+os.environ["DOCKER_HOST"], os.environ["DOCKER_CONFIG"] = "unix:///nonexistent/docker.sock", "/nonexistent"
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 IMPATIENT = {
@@ -86,6 +89,12 @@ def install(model, stack):
         return stack.enter_context(Installation(model.url, processes or [""], shared | settings))
 
     return start
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with Engine() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

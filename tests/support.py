@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import io
+import json
 import time
 
 import anthropic
@@ -96,6 +97,17 @@ def sql(wakeful, query, *arguments):
             await connection.close()
 
     return asyncio.run(run())
+
+
+def box_of(wakeful, session_id, hand="main"):
+    query = "SELECT box FROM hands JOIN sessions ON key = holder WHERE sessions.id = $1 AND name = $2"
+    return sql(wakeful, f"{query} AND held_until IS NULL", session_id, hand)[0]["box"]
+
+
+def local_hand(wakeful, session_id):
+    """The pid of its hand, on the `local` backend."""
+    (status,) = wakeful.data_dir.glob(f"sandboxes/*/boxes/{box_of(wakeful, session_id)}/status")
+    return json.loads(status.read_text().splitlines()[0])["child-pid"]
 
 
 class Chat:

@@ -12,13 +12,14 @@ from wakeful.errors import (
     WakefulError,
 )
 from wakeful.sdk.clients import AsyncWakeful, Wakeful
-from wakeful.sdk.results import Event, Session, ToolResult, WakeResult
+from wakeful.sdk.results import Event, Hand, Session, ToolResult, WakeResult
 
 __all__ = [
     "AsyncWakeful",
     "AuthenticationFailed",
     "Conflict",
     "Event",
+    "Hand",
     "InvalidRequest",
     "NotFound",
     "PermissionDenied",

@@ -14,6 +14,9 @@ STATUS_AFTER = {
     "session.status_rescheduled": "rescheduling",
 }
 
+CALL_TYPES = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")
+RESULT_TYPES = ("agent.tool_result", "agent.mcp_tool_result", "user.custom_tool_result")
+
 USAGE_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -65,6 +68,18 @@ def error_object(type: str, message: str, retry_status: str = "retrying", **fiel
 
 def session_error(type: str, message: str, retry_status: str) -> Entry:
     return entry("session.error", error=error_object(type, message, retry_status))
+
+
+def request_end(request_id: str, usage: Json, is_error: bool) -> Entry:
+    return entry("span.model_request_end", model_request_start_id=request_id, is_error=is_error, model_usage=usage)
+
+
+def result(call_type: str, call_id: str, content: list[Json], is_error: bool, **fields: object) -> Entry:
+    """The call's id comes first in the body, where queries look for it."""
+    side, _, kind = call_type.partition(".")
+    side = "user" if kind == "custom_tool_use" else side
+    body = {f"{kind}_id": call_id, "content": content, "is_error": is_error}
+    return entry(f"{side}.{kind.replace('tool_use', 'tool_result')}", **body, **fields)
 
 
 def answered_call(result: Json) -> str:

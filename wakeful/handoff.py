@@ -1,49 +1,66 @@
-"""Hands a sandbox's connection to a vault proxy in another process.
+"""Hands a connection to another service: a sandbox's to the vault proxy, or a client's to a sandbox.
 
-Each gets a TCP connection of its own, and with it flow control. After an HTTP upgrade on the internal
-port, both ends use the bare socket.
+Between processes each gets a TCP connection of its own, and with it flow control. After an HTTP upgrade on
+the internal port, both ends use the bare socket.
 """
 
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from urllib.parse import urlsplit
+from typing import TypeVar
+from urllib.parse import quote, urlsplit
 
+import msgspec
 from aiohttp import web
 
-from wakeful.contracts.vault_proxy import Egress
 from wakeful.errors import Unavailable
+from wakeful.jsontext import dumps
 from wakeful.rpc import check_token
 
-ROUTE = "/egress/{session_id}"
+T = TypeVar("T")
+
+# The argument says whom the connection is for.
+Accept = Callable[[T, socket.socket], None]
+Connect = Callable[[T], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 
 _ACCEPTED = b"HTTP/1.1 101 Switching Protocols\r\n\r\n"
+_BUFFER_BYTES = 2**18
 
 
-def handler(
-    accept: Callable[[str, socket.socket], None], token: str
-) -> Callable[[web.Request], Awaitable[web.Response]]:
+def handler(subject_type: type[T], accept: Accept[T], token: str) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def take_over(request: web.Request) -> web.Response:
         check_token(request, token)
+        subject = msgspec.json.decode(request.query["for"], type=subject_type)
         if request.transport:
             connection: socket.socket = request.transport.get_extra_info("socket").dup()
             request.transport.abort()  # Closes only the server's own descriptor.
             connection.sendall(_ACCEPTED)
-            accept(request.match_info["session_id"], connection)
+            accept(subject, connection)
         return web.Response()
 
     return take_over
 
 
-def remote_egress(url: str, token: str) -> Egress:
+def in_process(accept: Accept[T]) -> Connect[T]:
+    async def connect(subject: T) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        ours, theirs = socket.socketpair()
+        accept(subject, theirs)
+        return await asyncio.open_connection(sock=ours, limit=_BUFFER_BYTES)
+
+    return connect
+
+
+def remote(url: str, token: str) -> Connect[object]:
     address = urlsplit(url)
 
-    async def connect(session_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(subject: object) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         writer = None
         try:
             async with asyncio.timeout(10):
-                reader, writer = await asyncio.open_connection(address.hostname, address.port or 80, limit=2**18)
-                request = f"GET {ROUTE.format(session_id=session_id)} HTTP/1.1\r\nhost: {address.netloc}\r\n"
+                reader, writer = await asyncio.open_connection(
+                    address.hostname, address.port or 80, limit=_BUFFER_BYTES
+                )
+                request = f"GET {address.path}?for={quote(dumps(subject))} HTTP/1.1\r\nhost: {address.netloc}\r\n"
                 writer.write(f"{request}authorization: Bearer {token}\r\n\r\n".encode())
                 if await reader.readexactly(len(_ACCEPTED)) != _ACCEPTED:
                     raise ConnectionRefusedError
@@ -51,6 +68,6 @@ def remote_egress(url: str, token: str) -> Egress:
         except (OSError, EOFError):
             if writer:
                 writer.close()
-            raise Unavailable(f"The vault proxy at {url} cannot be reached.") from None
+            raise Unavailable(f"{url} cannot be reached.") from None
 
     return connect

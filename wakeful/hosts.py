@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from wakeful.jsontext import Json
 
+PACKAGE_MANAGERS = ("apt", "cargo", "gem", "go", "npm", "pip")  # in the order in which they install
 PACKAGE_REGISTRIES = (
     *("pypi.org", "files.pythonhosted.org", "registry.npmjs.org", "registry.yarnpkg.com"),
     *("crates.io", "index.crates.io", "static.crates.io", "rubygems.org", "index.rubygems.org"),

@@ -11,7 +11,7 @@ from pydantic import Field, FilePath, SecretStr, ValidationError, field_validato
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeful.errors import SetupError
-from wakeful.hosts import host_and_port
+from wakeful.hosts import PACKAGE_MANAGERS, host_and_port
 
 SecretName = Literal["api_key", "internal_token", "encryption_key"]
 
@@ -34,6 +34,10 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _pairs(text: str) -> dict[str, str]:
+    return {name: value for name, _, value in (pair.partition("=") for pair in text.replace(",", " ").split())}
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="WAKEFUL_", env_ignore_empty=True, str_strip_whitespace=True)
 
@@ -45,7 +49,24 @@ class Settings(BaseSettings):
     session_url: str | None = None
     sandbox_url: str | None = None
     vault_proxy_url: str | None = None
-    sandbox: Literal["auto", "local"] = "auto"
+    sandbox: str = "auto"
+    sandbox_cpus: float = Field(default=4, ge=0.1)
+    sandbox_memory_mb: int = Field(default=8192, ge=64)
+    sandbox_processes: int = Field(default=4096, ge=32)
+    sandbox_disk_mb: int = Field(default=10_240, ge=16)
+    sandbox_idle_seconds: float = Field(default=900, gt=0)
+    sandbox_silence_seconds: float = Field(default=300, gt=0)
+    sandbox_pool: int = Field(default=2, ge=0)
+    checkpoint_mb: int = Field(default=10_240, ge=1)
+    checkpoint_files: int = Field(default=300_000, ge=1)
+    checkpoint_history_mb: int = Field(default=102_400, ge=1)
+    docker_image: str | None = None
+    docker_file: FilePath | None = None
+    docker_base_image: str = "debian:bookworm-slim"
+    docker_build_network: str | None = None
+    docker_runtime: str | None = None
+    docker_allowed_images: str = "docker.io/* ghcr.io/* quay.io/* mcr.microsoft.com/* public.ecr.aws/*"
+    package_mirrors: str = ""
     model_api_key: SecretStr | None = None
     model_base_url: str = "https://api.anthropic.com"
     model_attempts: int = Field(default=10, ge=1)
@@ -78,6 +99,18 @@ class Settings(BaseSettings):
         if url:
             host_and_port(url)
         return url and url.rstrip("/")
+
+    @field_validator("package_mirrors")
+    @classmethod
+    def _known_mirrors(cls, text: str) -> str:
+        for manager, url in _pairs(text).items():
+            if manager not in PACKAGE_MANAGERS:
+                raise ValueError(f"write MANAGER=URL, where MANAGER is one of {', '.join(PACKAGE_MANAGERS)}")
+            host_and_port(url)
+        return text
+
+    def mirrors(self) -> dict[str, str]:
+        return _pairs(self.package_mirrors)
 
     def model_key(self) -> str | None:
         if self.model_api_key:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from wakeful.contracts.hands import MAIN
 from wakeful.jsontext import Json
 
 TOOLSET = "agent_toolset_20260401"
@@ -25,6 +26,27 @@ def enabled_tool(tools: list[Json], name: str) -> Json | None:
 
 def mcp_tool_config(tools: list[Json], server: str, name: str) -> Json:
     return _config_of(next(tool for tool in tools if tool.get("mcp_server_name") == server), name)
+
+
+def default_policy(tools: list[Json]) -> Json:
+    """That of the built-in tools, which a hand's own tools follow."""
+    defaults = (tool["default_config"]["permission_policy"] for tool in tools if tool["type"] == TOOLSET)
+    return next(defaults, {"type": "always_allow"})
+
+
+def own_tool_name(hand: str, tool: str) -> str:
+    """What the model calls a tool that a hand offers. A hand's name has no underscore."""
+    return f"{hand}__{tool}"
+
+
+def aim(name: str, input: Json) -> tuple[str, str, Json]:
+    """The hand that the model's call is for, and the call as that hand takes it."""
+    hand, separator, tool = name.partition("__")
+    if separator:
+        return hand, tool, input
+    if "hand" not in input:
+        return MAIN, name, input
+    return str(input["hand"] or MAIN), name, {field: value for field, value in input.items() if field != "hand"}
 
 
 def _config_of(toolset: Json, name: str) -> Json:

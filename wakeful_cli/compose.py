@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from wakeful import handoff, rpc
-from wakeful.contracts.sandbox import SandboxService
+from wakeful.contracts.hands import Origin
+from wakeful.contracts.sandbox import Port, SandboxService
 from wakeful.contracts.session import SessionService
-from wakeful.contracts.vault_proxy import Egress, VaultProxy
+from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import SetupError, Unavailable
 from wakeful.ids import new_id
 from wakeful.settings import Settings
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from wakeful_sandbox.service import Sandboxes
     from wakeful_session.service import Sessions
     from wakeful_vault_proxy.service import Vault
+
+_EGRESS_ROUTE, _PORTS_ROUTE = "/egress", "/ports"
 
 
 @dataclass
@@ -45,11 +48,17 @@ async def running(
         if "vault-proxy" in names:
             own_ports = [public.getsockname()[1] if public else port, internal.getsockname()[1]]
             vault = own_vault = await process.start_vault(sessions, own_ports)
-            egress: Egress = own_vault.egress
+            egress = handoff.in_process(own_vault.accept)
         else:
             vault = await process.connect(VaultProxy, "vault-proxy")
-            egress = handoff.remote_egress(str(settings.vault_proxy_url), process.token)
+            egress = handoff.remote(f"{settings.vault_proxy_url}{_EGRESS_ROUTE}", process.token)
         own_sandboxes = await process.start_sandboxes(sessions, vault, egress) if "sandbox" in names else None
+        sandbox: SandboxService
+        if own_sandboxes:
+            sandbox, ports = own_sandboxes, handoff.in_process(own_sandboxes.accept)
+        elif names & {"session", "harness"}:
+            sandbox = await process.connect(SandboxService, "sandbox")
+            ports = handoff.remote(f"{settings.sandbox_url}{_PORTS_ROUTE}", process.token)
         if "harness" in names:
             from wakeful_harness.service import open_harness
 
@@ -60,13 +69,15 @@ async def running(
                 await own_sessions.leases.drop(harness_id)
             if own_sessions and own_sandboxes:
                 stack.push_async_callback(_stop_boxes_if_alone, own_sessions, own_sandboxes, harness_id)
-            sandbox = own_sandboxes or await process.connect(SandboxService, "sandbox")
             await stack.enter_async_context(open_harness(harness_id, sessions, sandbox, vault, settings))
         await process.serve_internal(internal, sessions)
         if own_sessions and public:
             from wakeful_session.api.app import create_app, serve_api
+            from wakeful_session.api.caller import Peers
 
-            await stack.enter_async_context(serve_api(create_app(own_sessions, vault, process.token), public))
+            await stack.enter_async_context(
+                serve_api(create_app(own_sessions, Peers(vault, sandbox, ports), process.token), public)
+            )
         yield Addresses(_url(public) if public else None, _url(internal))
 
 
@@ -102,16 +113,20 @@ class _Process:
         opening = open_vault(sessions, self._settings, vault_database_url(self._settings), own_ports)
         vault = await self._stack.enter_async_context(opening)
         self._internal.router.add_get("/rpc/vault-proxy", rpc.handler(VaultProxy, vault, self.token))
-        self._internal.router.add_get(handoff.ROUTE, handoff.handler(vault.accept, self.token))
+        self._internal.router.add_get(_EGRESS_ROUTE, handoff.handler(Origin, vault.accept, self.token))
         return vault
 
-    async def start_sandboxes(self, sessions: SessionService, vault: VaultProxy, egress: Egress) -> "Sandboxes":
-        from wakeful_sandbox.choice import choose_backend
+    async def start_sandboxes(
+        self, sessions: SessionService, vault: VaultProxy, egress: handoff.Connect[Origin]
+    ) -> "Sandboxes":
+        from wakeful_sandbox.attachment import Peers
+        from wakeful_sandbox.choice import choose_backends
         from wakeful_sandbox.service import open_sandboxes
 
-        installation_id = await until_available(sessions.installation_id, warn_after=5)
-        backend = await choose_backend(self._settings.data_dir, installation_id)
-        sandboxes = await self._stack.enter_async_context(open_sandboxes(sessions, backend, vault, egress))
+        backends = await choose_backends(self._settings, await until_available(sessions.installation_id, warn_after=5))
+        opening = open_sandboxes(Peers(self._settings, sessions, vault, egress), backends)
+        sandboxes = await self._stack.enter_async_context(opening)
+        self._internal.router.add_get(_PORTS_ROUTE, handoff.handler(Port, sandboxes.accept, self.token))
         self._internal.router.add_get("/rpc/sandbox", rpc.handler(SandboxService, sandboxes, self.token))
         return sandboxes
 
@@ -147,7 +162,7 @@ async def _stop_boxes_if_alone(sessions: "Sessions", sandboxes: "Sandboxes", har
         await sessions.leases.drop(harness_id)
         if not await sessions.leases.is_only_harness(harness_id):
             return
-    await sandboxes.stop_boxes()
+    await sandboxes.release_all()
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:

@@ -55,10 +55,23 @@ def run(
 
 @app.command()
 def demo() -> None:
-    """Watch a scripted agent survive a crash. Needs no key and no network."""
+    """Watch a scripted agent survive two crashes. Needs no key and no network."""
     from wakeful_cli.demo import demo
 
     raise typer.Exit(demo())
+
+
+@app.command()
+def forward(
+    session_id: str,
+    port: Annotated[int, typer.Argument(min=1, max=65535, help="A port inside the sandbox.")],
+    hand: Annotated[str, typer.Option(help="Which of the session's sandboxes.")] = "main",
+    local_port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. Default: any free one.")] = 0,
+) -> None:
+    """Open the app that an agent built: forward a local port into its sandbox."""
+    from wakeful_cli.forward import forward
+
+    forward(session_id, port, hand, local_port)
 
 
 @app.command()

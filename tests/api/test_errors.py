@@ -89,7 +89,6 @@ def test_one_bad_event_refuses_the_whole_send(http, wakeful, event, complaint):
         ("/v1/sessions/sesn_1", {"vault_ids": None}, "changing a session's vaults"),
         ("/v1/sessions/sesn_1/resources", {}, "adding a resource"),
         ("/v1/environments", {"name": "E", "config": {"type": "self_hosted"}}, "self-hosted"),
-        ("/v1/environments", {"name": "E", "config": {"type": "cloud", "packages": {"pip": ["x"]}}}, "installing"),
         ("/v1/sessions", {"agent": "a", "environment_id": "e", "resources": [{"type": "file"}]}, "file resources"),
         ("/v1/sessions", {"agent": "a", "environment_id": "e", "budget": {"type": "limit"}}, "budgets"),
         ("/v1/sessions", {"agent": {"type": "agent_with_overrides"}, "environment_id": "e"}, "agent overrides"),

@@ -93,14 +93,14 @@ def test_deleting_removes_events_and_sandbox_and_ends_streams(chat, wakeful):
     session = chat([Reply("Hi")])
     event = session.turn("Go")[0]
     session.bash("mkdir locked && echo secret > locked/to-be-deleted && chmod 000 locked")
-    assert list(wakeful.data_dir.glob("boxes/*/*/files/workspace/locked"))
+    assert list(wakeful.data_dir.glob("sandboxes/*/boxes/*/files/workspace/locked"))
 
     assert session.api.delete(session.id).type == "session_deleted"
 
     assert types_of(session.stream) == ["session.deleted"]
     assert sql(wakeful, "SELECT FROM events WHERE id = $1", event.id) == []
     assert sql(wakeful, "SELECT FROM idempotent_requests WHERE session_id = $1", session.id) == []
-    eventually(lambda: not list(wakeful.data_dir.glob("boxes/*/*/files/workspace/locked")))
+    eventually(lambda: not list(wakeful.data_dir.glob("sandboxes/*/boxes/*/files/workspace/locked")))
     with pytest.raises(anthropic.NotFoundError):
         session.api.retrieve(session.id)
 

@@ -31,8 +31,11 @@ class Tenant:
         resources = [
             {"type": "github_repository", "url": "https://git.example/a/b", "authorization_token": "long-enough"}
         ]
-        session = self.client.request("POST", "/v1/sessions", self.session | {"resources": resources})
+        spare = {"hands": [{"name": "spare", "environment_id": self.ids["environment_id"]}]}
+        session = self.client.request("POST", "/v1/sessions", self.session | {"resources": resources, "wakeful": spare})
         self.ids |= {"session_id": session["id"], "resource_id": session["resources"][0]["id"]}
+        execute = self.client.execute(session["id"], "read", {"file_path": "none"}, hand="spare")
+        self.ids |= {"call_id": execute.call_id, "hand_name": "spare"}
         self.keys = {role: self.key(role) for role in ("admin", "member", "read_only")}
         self.keys["environment"] = self.key("environment", environment_id=self.ids["environment_id"])
         self.client.request("POST", f"{WORKSPACES}/{self.id}", limits)
@@ -52,6 +55,8 @@ BODIES = {
     "credentials": {
         "auth": {"type": "static_bearer", "mcp_server_url": "https://other.example", "token": "long-enough"}
     },
+    "hands": {"name": "new", "environment_id": "env_any"},
+    "pass": {"session_id": "sesn_any"},
     "{resource_id}": {"authorization_token": "long-enough"},
 }
 
@@ -81,7 +86,7 @@ def test_no_route_reads_or_changes_another_workspaces_objects(wakeful, http, sta
     before = everything(wakeful)
     for method, path in routes(http):
         assert ask(http, "wrong", method, path, theirs.ids)[0] == 401
-        names = re.findall(r"{(\w+)}", path)
+        names = re.findall(r"{(\w+_id)}", path)
         # All of the path's ids theirs, and then each alone, under parents of our own.
         for foreign in [names, *([name] for name in names)] if names else ():
             status, text = ask(
@@ -92,13 +97,15 @@ def test_no_route_reads_or_changes_another_workspaces_objects(wakeful, http, sta
             ), path
         if method == "GET":
             _, text = ask(http, ours.keys["admin"], method, path, ours.ids)
-            assert [id for id in theirs.ids.values() if id in text] == [], path
+            assert [id for id in theirs.ids.values() if "_" in id and id in text] == [], path
     assert everything(wakeful) == before
 
 
 def test_no_request_can_refer_to_another_workspaces_objects(wakeful, http, stack):
     ours, theirs = Tenant(wakeful, stack), Tenant(wakeful, stack)
     http.headers["x-api-key"] = ours.keys["admin"]
+    own = f"/v1/sessions/{ours.ids['session_id']}"
+    their_hand = {"name": "new", "environment_id": theirs.ids["environment_id"]}
     references = {
         ("SessionCreate", "agent"): ("/v1/sessions", ours.session | {"agent": theirs.ids["agent_id"]}),
         ("SessionCreate", "environment_id"): (
@@ -106,12 +113,16 @@ def test_no_request_can_refer_to_another_workspaces_objects(wakeful, http, stack
             ours.session | {"environment_id": theirs.ids["environment_id"]},
         ),
         ("SessionCreate", "vault_ids"): ("/v1/sessions", ours.session | {"vault_ids": [theirs.ids["vault_id"]]}),
+        ("Fork", "agent"): (f"{own}/fork", {"agent": theirs.ids["agent_id"]}),
+        ("HandCreate", "environment_id"): (f"{own}/hands", their_hand),
+        ("HandPass", "session_id"): (f"{own}/hands/spare/pass", {"session_id": theirs.ids["session_id"], "name": "x"}),
         ("KeyCreate", "environment_id"): (
             KEYS,
             {"name": "K", "role": "environment", "environment_id": theirs.ids["environment_id"]},
         ),
     }
     assert [http.post(route, json=body).status_code for route, body in references.values()] == [404] * len(references)
+    assert http.post("/v1/sessions", json=ours.session | {"wakeful": {"hands": [their_hand]}}).status_code == 404
     assert http.get("/v1/sessions", params={"agent_id": theirs.ids["agent_id"]}).json()["data"] == []
     assert http.get("/v1/agents", headers={"anthropic-workspace-id": theirs.id}).status_code == 403
 

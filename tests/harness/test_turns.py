@@ -13,7 +13,6 @@ from tests.support import (
     only,
     request_of,
     result_for,
-    sql,
     types_of,
 )
 from wakeful.testing import Reply, Stall, call, thinking
@@ -30,7 +29,7 @@ def test_a_plain_turn_and_no_sandbox_for_it(chat, wakeful):
     assert types_of(events) == [*RUN, "user.message", *request_of("agent.thinking", "agent.message"), *IDLE]
     assert events[-1].stop_reason.type == "end_turn"
     assert events[6].model_request_start_id == events[3].id
-    assert sql(wakeful, "SELECT FROM hands JOIN sessions ON key = holder WHERE sessions.id = $1", session.id) == []
+    assert not wakeful.client.get_session(session.id).wakeful.hands[0].running
 
 
 def test_a_built_in_tool_gets_its_event_id_as_the_call_id(chat):

@@ -106,12 +106,13 @@ def test_restart_gives_a_new_shell(box):
 
 
 def test_calls_leak_no_descriptors_and_orphans_are_reaped(box):
-    for _ in range(30):
+    room = int(box.bash("grep FDSize /proc/1/status").text.split()[1])
+    for _ in range(room):
         box.bash("(true &)")
     assert box.bash("sleep 0.1; ls -d /run/wakeful/*/ | wc -l; cat /proc/[0-9]*/stat | grep -c ') Z'").text.startswith(
         "1\n0\n"
     )
-    assert int(box.bash("grep FDSize /proc/1/status").text.split()[1]) <= 64
+    assert int(box.bash("grep FDSize /proc/1/status").text.split()[1]) == room
 
 
 @pytest.mark.parametrize(

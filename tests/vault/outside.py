@@ -239,6 +239,21 @@ class Outside:
                 archive.addfile(member, io.BytesIO(content.encode()))
         return web.Response(body=buffer.getvalue())
 
+    async def _debian(self, request):
+        """A flat apt repository with one package."""
+        root, deb = self.folder / "owl", self.folder / "owl.deb"
+        control = "Package: owl\nVersion: 1\nArchitecture: all\nMaintainer: Test\nDescription: Hoots\n"
+        if not deb.exists():
+            for name, content in {"DEBIAN/control": control, "usr/bin/owl": "#!/bin/sh\necho hoot\n"}.items():
+                (root / name).parent.mkdir(parents=True)
+                (root / name).write_text(content)
+                (root / name).chmod(0o755)
+            subprocess.run(["dpkg-deb", "--build", root, deb], check=True, capture_output=True)
+        data = deb.read_bytes()
+        listing = f"{control}Filename: owl.deb\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n"
+        body = {"Packages": listing.encode(), "owl.deb": data}.get(request.path.rpartition("/")[2])
+        return web.Response(body=body, status=200 if body else 404)
+
     async def _git(self, request):
         name, _, rest = request.match_info["rest"].lstrip("/").partition("/")
         name = name.removesuffix(".git")

@@ -123,3 +123,22 @@ def test_a_repository_that_the_agent_has_moved_is_not_cloned_again(install, egre
     wakeful.services[0].stop()
     wakeful.services[0].start()
     assert session.bash("ls").endswith("]\nmoved\n")
+
+
+def test_a_fork_can_push_after_its_parent_is_deleted_and_other_hands_cannot(box, outside, connected):
+    url = outside.repository(token := canary())
+    resources = [{"type": "github_repository", "url": url, "authorization_token": token, "mount_path": "repo"}]
+    hands = [{"name": "open", "environment_id": connected.create_environment(limited(API))}]
+    parent = box(networking=limited(), session={"resources": resources, "wakeful": {"hands": hands}})
+    parent.bash("git -C repo commit -q --allow-empty -m Forked")
+    fork = connected.client.fork(parent.id)
+    parent.api.delete(parent.id)
+
+    def bash(command, hand):
+        return connected.client.execute(fork.id, "bash", {"command": command}, hand=hand)
+
+    assert not bash("git -C repo push -q", "main").is_error
+    assert outside.last_commit(url) == "Forked"
+    assert bash(f"GIT_TERMINAL_PROMPT=0 git ls-remote {url}", "open").is_error
+    page = f"curl -sSf -o /dev/null {outside.urls[API]}/page"
+    assert [bash(page, hand).is_error for hand in ("main", "open")] == [True, False]

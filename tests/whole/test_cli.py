@@ -46,7 +46,11 @@ def outcome(process):
 def test_the_demo_survives_its_crash_and_says_that_it_is_scripted(start):
     status, output, complaints = outcome(start("demo"))
     assert (status, complaints) == (0, "")
-    assert re.search("SCRIPTED.*FAIL: test_even.*SIGKILL.*OK.*The command ran once", output, re.DOTALL)
+    assert re.search(
+        "SCRIPTED.*FAIL: test_even.*harness .*SIGKILL.*OK.*Killed the sandbox.*was lost.*OK.*ran once.*tests pass",
+        output,
+        re.DOTALL,
+    )
 
 
 def test_run_starts_a_server_of_its_own_shows_text_as_text_and_stops_it(start, model, tmp_path):
@@ -135,7 +139,7 @@ def test_a_fault_of_set_up_gets_one_line_that_says_what_to_do(start, arguments, 
     ids=["missing", "blocked"],
 )
 def test_a_backend_that_cannot_start_a_box_gets_one_line(start, tmp_path, bwrap, advice):
-    for program in ("unshare", "setpriv", "chmod", "rm"):
+    for program in ("unshare", "setpriv", "chmod", "rm", "prlimit"):
         (tmp_path / program).symlink_to(shutil.which(program))
     if bwrap:
         (tmp_path / "bwrap").write_text(bwrap)

@@ -8,7 +8,18 @@ import time
 import psutil
 import pytest
 
-from tests.support import ASKING_TOOLSET, LOOKUP, confirm, eventually, only, postmaster, result_for, sql, types_of
+from tests.support import (
+    ASKING_TOOLSET,
+    LOOKUP,
+    confirm,
+    eventually,
+    local_hand,
+    only,
+    postmaster,
+    result_for,
+    sql,
+    types_of,
+)
 from wakeful import rpc
 from wakeful.contracts.sandbox import SandboxService, ToolCall
 from wakeful.contracts.session import Append, Lease, SessionService
@@ -55,12 +66,6 @@ def owner_with_standby(wakeful):
     return owner, lambda: standby.process.send_signal(signal.SIGCONT)
 
 
-def kill_box(wakeful):
-    (service,) = [each for each in wakeful.services if "sandbox" in each.log.name]
-    (hand,) = [each for each in psutil.Process(service.process.pid).children(True) if each.cmdline()[:1] == ["python3"]]
-    hand.kill()
-
-
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["SIGKILL", "SIGTERM"])
 def test_case_22_the_other_harness_takes_over_without_waiting_for_the_lease(install, chat, how, record_property):
     wakeful = install(*APART)
@@ -94,6 +99,8 @@ def test_case_22_a_frozen_owner_is_replaced_and_can_neither_append_nor_execute(i
     eventually(lambda: lease_of(wakeful, session)["epoch"] > old["epoch"])
     session.bash("true")
 
+    ((hand_id,),) = sql(wakeful, "SELECT id FROM hands")
+
     async def act_as_the_old_owner():
         lease = Lease(session.id, old["epoch"])
         urls = [f"{wakeful.services[index].internal_url}/rpc/{APART[index]}" for index in (0, 1)]
@@ -105,7 +112,9 @@ def test_case_22_a_frozen_owner_is_replaced_and_can_neither_append_nor_execute(i
             with pytest.raises(LeaseLost):
                 await sessions.append(Append(lease, revision, [entry("context.note", text="Late")]))
             with pytest.raises(LeaseLost):
-                await sandbox.execute(ToolCall(lease, "new", "bash", {"command": "echo x >> f"}, "l", 999, 0, True))
+                await sandbox.execute(
+                    ToolCall(lease, "new", "bash", {"command": "echo x >> f"}, "l", 999, 0, True, None, hand_id)
+                )
 
     asyncio.run(act_as_the_old_owner())
     session.bash("touch go")
@@ -202,14 +211,14 @@ def test_case_22_a_call_whose_sandbox_dies_is_unknown_and_never_rerun(install, c
     sandbox = wakeful.services[1]
     if with_service:
         sandbox.process.send_signal(signal.SIGSTOP)
-    kill_box(wakeful)
+    os.kill(local_hand(wakeful, session.id), signal.SIGKILL)
     if with_service:
         sandbox.kill()
         sandbox.start()
     session.until()
     (unknown,), (files,) = model.requests[1].results, model.requests[2].results
     assert "outcome is unknown" in unknown
-    assert "Its files were kept" in unknown
+    assert "The sandbox was lost: it was killed" in unknown
     assert files == "x\n"
 
 
@@ -222,7 +231,7 @@ def test_a_call_approved_after_a_restart_does_run(install, chat, model):
     wakeful.services[0].start()
     wakeful.client.emit_event(session.id, confirm(asked))
     eventually(lambda: len(model.requests) == 2)
-    assert model.requests[1].results[0].endswith("]\nstill here\n")
+    assert model.requests[1].results[0].endswith("]\n\nstill here\n")
 
 
 def test_a_request_in_flight_is_repeated_and_a_retry_timer_outlives_its_harness(install, chat, model):

@@ -126,7 +126,7 @@ def test_execute_runs_once_per_key_and_is_logged(chat, wakeful):
     with ThreadPoolExecutor(4) as pool:
         results = [*pool.map(execute, range(4)), execute("after the end")]
     assert results == [results[0]] * 5
-    assert types_of(session.log()) == ["client.tool_use", "call.started", "client.tool_result"]
+    assert types_of(session.log()) == ["client.tool_use", "call.started", "sandbox.checkpoint", "client.tool_result"]
     assert session.bash("cat f") == f"{results[0].call_id}\n"
     assert session.history() == []
 

@@ -2,6 +2,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from wakeful.contracts.hands import Checkpoint, Notice, Recipe
 from wakeful.contracts.session import Lease
 from wakeful.events import text_content
 from wakeful.jsontext import Json
@@ -17,6 +18,7 @@ class ToolCall(Struct, array_like=True):
     settled: int  # Every call before this position has its result in the log.
     first_attempt: bool  # Only if the caller knows that nobody has sent this call before.
     mcp_server: str | None = None
+    hand_id: str = ""
 
 
 class ToolOutput(Struct, array_like=True):
@@ -24,6 +26,19 @@ class ToolOutput(Struct, array_like=True):
     is_error: bool
     errors: list[Json] = []  # for the client, as `session.error` events
     usage: Json | None = None  # if it took a model request
+    checkpoint: Checkpoint | None = None  # the hand's latest
+    notice: Notice | None = None  # the hand's latest
+
+
+class LiveOutput(Struct):
+    text: str
+    cursor: str
+    skipped: int = 0  # bytes before `text` that are no longer kept
+
+
+class Port(Struct):
+    hand_id: str
+    number: int
 
 
 def error_output(text: str) -> ToolOutput:
@@ -44,8 +59,17 @@ class RunsCalls(Protocol):
 
 
 class SandboxService(RunsCalls, Protocol):
-    async def provision(self, session_id: str) -> ToolOutput:
-        """Starts the session's sandbox, unless it is running."""
+    async def check(self, recipe: Recipe) -> list[Json]:
+        """The tools that its hands offer in place of a shell, if any. Raises `InvalidRequest` if it cannot be made."""
+
+    async def provision(self, hand_id: str) -> ToolOutput:
+        """Gives the hand a box, unless it has one."""
+
+    async def warm(self, hand_id: str) -> None:
+        """Begins the same, and returns at once."""
 
     async def release(self, hand_id: str) -> None:
-        """Destroys a hand's box and its files."""
+        """Saves the hand's files and ends its box, as idling would. Raises `Conflict` while it is in use."""
+
+    async def read_output(self, hand_id: str, call_id: str, cursor: str, wait: float) -> LiveOutput:
+        """What the call has printed since `cursor` or, until its box exists, what making that has printed."""

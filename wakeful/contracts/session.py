@@ -3,6 +3,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from wakeful.contracts.hands import HandRecords, HandView, Origin
 from wakeful.events import Entry, Thread
 from wakeful.jsontext import Json
 
@@ -24,6 +25,7 @@ class SessionView(Struct):
     length: int  # of the log
     revision: int  # rises with every change that the harness must have seen before it appends
     inbox: list[Entry]
+    hands: list[HandView]
 
 
 class Append(Struct, array_like=True):
@@ -41,15 +43,6 @@ class Preview(Struct, array_like=True):
     request_id: str
     number: int
     events: list[Json]
-
-
-class Hand(Struct):
-    id: str
-    session_id: str
-    fence: int
-    incarnation: int  # 0 until the hand has first been reached
-    boot_id: str | None
-    since: int  # Calls logged before this position may have reached an earlier incarnation.
 
 
 class Credential(Struct):
@@ -84,7 +77,7 @@ class Decision(Struct, array_like=True):
     body: Json
 
 
-class SessionService(Protocol):
+class SessionService(HandRecords, Protocol):
     def hints(self, harness_id: str) -> AsyncIterator[str | None]:
         """Ids of sessions that have news, or None for "look for work". Closing this frees the leases."""
 
@@ -108,17 +101,11 @@ class SessionService(Protocol):
 
     async def preview(self, preview: Preview) -> None: ...
 
-    async def get_hand(self, session_id: str) -> Hand:
-        """The session's hand, recorded now if it has none."""
-
-    async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
-        """Compare-and-set. Returns the hand as it now stands, whoever won."""
-
-    async def holders(self, hand_ids: list[str]) -> dict[str, str]:
-        """The session of each hand, unless that is archived or deleted."""
-
     async def get_policy(self, session_id: str) -> Policy:
         """Raises `NotFound` once the session has ended."""
+
+    async def get_hand_policy(self, origin: Origin) -> Policy:
+        """The same with the hand's networking. Only `main` has the repositories."""
 
     async def get_credential(self, credential_id: str) -> Credential: ...
 

@@ -1,15 +1,11 @@
-from asyncio import StreamReader, StreamWriter
-from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
 
+from wakeful.contracts.hands import Origin
 from wakeful.contracts.sandbox import RunsCalls
 from wakeful.contracts.session import Repository
 from wakeful.jsontext import Json
-
-# Opens a connection to the HTTP proxy, on behalf of the session that it is given.
-Egress = Callable[[str], Awaitable[tuple[StreamReader, StreamWriter]]]
 
 
 class SandboxSetup(Struct):
@@ -17,6 +13,7 @@ class SandboxSetup(Struct):
     certificates: str  # PEM, to be trusted beside the public roots
     repositories: list[Repository]
     errors: list[Json]
+    mirrors: dict[str, str]  # URLs by package manager
 
 
 class McpListing(Struct):
@@ -30,11 +27,14 @@ class VaultProxy(RunsCalls, Protocol):
     async def save_secret(self, secret_id: str, fields: dict[str, str | None]) -> None:
         """Sets these fields, and keeps the others."""
 
+    async def copy_token(self, repository_id: str, copy_id: str) -> None:
+        """For a fork's repository, which has not been committed yet."""
+
     async def discard_secrets(self, secret_ids: list[str]) -> None: ...
 
     async def validate_oauth(self, credential_id: str) -> Json:
         """The `status`, `mcp_probe`, `refresh` and `has_refresh_token` of a validation."""
 
-    async def sandbox_setup(self, session_id: str) -> SandboxSetup: ...
+    async def sandbox_setup(self, origin: Origin) -> SandboxSetup: ...
 
     async def list_mcp_tools(self, session_id: str, server: str) -> McpListing: ...

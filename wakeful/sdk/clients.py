@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
+from wakeful.contracts.hands import MAIN
 from wakeful.errors import SetupError
 from wakeful.jsontext import Json
 from wakeful.sdk import operations
@@ -50,6 +52,16 @@ def _build(http: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.Re
         headers=request.headers,
         timeout=timeout,
     )
+
+
+def _forwarding(
+    http: httpx.Client | httpx.AsyncClient, session_id: str, hand: str, port: int, local_port: int
+) -> AbstractAsyncContextManager[int]:
+    from wakeful.sdk.forwarding import forwarding  # Slow to import, and seldom needed.
+
+    url = http.build_request("GET", operations.hand_path(session_id, hand, f"/ports/{port:d}")).url
+    headers = {name: value for name, value in http.headers.items() if name.startswith(("x-api-key", "anthropic-"))}
+    return forwarding(str(url).replace("http", "ws", 1), headers, http.trust_env, local_port)
 
 
 def _blocking(operation: Callable[P, Call[T]]) -> Callable[Concatenate["Wakeful", P], T]:
@@ -121,7 +133,21 @@ class Wakeful:
     wake = _blocking(operations.wake)
     provision = _blocking(operations.provision)
     execute = _blocking(operations.execute)
+    follow_output = _iterable(operations.follow_output)
+    fork = _blocking(operations.fork)
+    add_hand = _blocking(operations.add_hand)
+    pass_hand = _blocking(operations.pass_hand)
+    release = _blocking(operations.release)
     request = _blocking(operations.request)
+
+    @contextmanager
+    def forward(self, session_id: str, port: int, *, hand: str = MAIN, local_port: int = 0) -> Iterator[int]:
+        """Yields a port on 127.0.0.1 that leads to this port of the sandbox."""
+        from anyio.from_thread import start_blocking_portal
+
+        forwarding = _forwarding(self._http, session_id, hand, port, local_port)
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(forwarding) as bound:
+            yield bound
 
     def close(self) -> None:
         self._http.close()
@@ -152,7 +178,18 @@ class AsyncWakeful:
     wake = _awaitable(operations.wake)
     provision = _awaitable(operations.provision)
     execute = _awaitable(operations.execute)
+    follow_output = _async_iterable(operations.follow_output)
+    fork = _awaitable(operations.fork)
+    add_hand = _awaitable(operations.add_hand)
+    pass_hand = _awaitable(operations.pass_hand)
+    release = _awaitable(operations.release)
     request = _awaitable(operations.request)
+
+    def forward(
+        self, session_id: str, port: int, *, hand: str = MAIN, local_port: int = 0
+    ) -> AbstractAsyncContextManager[int]:
+        """Yields a port on 127.0.0.1 that leads to this port of the sandbox."""
+        return _forwarding(self._http, session_id, hand, port, local_port)
 
     async def close(self) -> None:
         await self._http.aclose()

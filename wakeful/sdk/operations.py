@@ -15,8 +15,9 @@ import httpx
 import msgspec
 
 from wakeful import errors
+from wakeful.contracts.hands import MAIN
 from wakeful.jsontext import Json
-from wakeful.sdk.results import Event, Session, ToolResult, WakeResult
+from wakeful.sdk.results import Event, Hand, Session, ToolResult, WakeResult
 
 T = TypeVar("T")
 
@@ -44,6 +45,13 @@ class _Page(msgspec.Struct):
     next_start: int = 0
     stop: int | None = None
     has_more: bool = False
+
+
+class _Output(msgspec.Struct):
+    text: str
+    cursor: str
+    skipped: int
+    has_more: bool
 
 
 def get_session(session_id: str) -> Call[Session]:
@@ -95,17 +103,59 @@ def wake(session_id: str) -> Call[WakeResult]:
     return (yield from _fetch(Request("POST", _path(session_id, "/wake")), WakeResult))
 
 
-def provision(session_id: str) -> Call[ToolResult]:
+def fork(
+    session_id: str,
+    event_id: str | None = None,
+    *,
+    agent: str | Json | None = None,
+    model: str | Json | None = None,
+    idempotency_key: str | None = None,
+) -> Call[Session]:
+    """A new, idle session with the context and the files of this one as of that event, or as of now."""
+    body = {"event_id": event_id, "agent": agent, "model": model}
+    return (yield from _fetch(_post(_path(session_id, "/fork"), body, idempotency_key), Session))
+
+
+def provision(session_id: str, *, hand: str = MAIN) -> Call[ToolResult]:
     """Starts the session's sandbox now, rather than at its first tool call."""
-    return (yield from _fetch(_post(_path(session_id, "/provision"), {}, None), ToolResult))
+    return (yield from _fetch(_post(_path(session_id, "/provision"), {"hand": hand}, None), ToolResult))
 
 
 def execute(
-    session_id: str, name: str, input: Mapping[str, Any], *, idempotency_key: str | None = None
+    session_id: str, name: str, input: Mapping[str, Any], *, hand: str = MAIN, idempotency_key: str | None = None
 ) -> Call[ToolResult]:
-    """Runs a built-in tool in the session's sandbox, once per key. It is logged; the model does not see it."""
-    request = _post(_path(session_id, "/execute"), {"name": name, "input": dict(input)}, idempotency_key)
+    """Runs a tool in the session's sandbox, once per key. It is logged; the model does not see it."""
+    request = _post(_path(session_id, "/execute"), {"name": name, "input": dict(input), "hand": hand}, idempotency_key)
     return (yield from _fetch(request, ToolResult))
+
+
+def follow_output(session_id: str, call_id: str) -> Listing[str]:
+    """Yields what a call prints while it runs, and what preparing its sandbox prints before that."""
+    path, cursor = _path(session_id, f"/calls/{quote(call_id, safe='')}/output"), ""
+    while True:
+        page = yield from _fetch(Request("GET", path, {"cursor": cursor, "wait": _FOLLOW_SECONDS}), _Output)
+        gap = f"\n[{page.skipped:,} bytes are left out here.]\n" if page.skipped else ""
+        yield [gap + page.text] if page.text else []
+        if not page.has_more:
+            return
+        cursor = page.cursor
+
+
+def add_hand(session_id: str, name: str, environment_id: str) -> Call[Hand]:
+    """Gives an idle session one more sandbox."""
+    body = {"name": name, "environment_id": environment_id}
+    return (yield from _fetch(_post(_path(session_id, "/hands"), body, None), Hand))
+
+
+def pass_hand(session_id: str, hand: str, to_session_id: str, *, name: str | None = None) -> Call[Hand]:
+    """Gives a sandbox, with its files and processes, to another session. Both must be idle."""
+    body = {"session_id": to_session_id, "name": name}
+    return (yield from _fetch(_post(hand_path(session_id, hand, "/pass"), body, None), Hand))
+
+
+def release(session_id: str, *, hand: str = MAIN) -> Call[Hand]:
+    """Saves the sandbox's files and ends its processes now, as idling would."""
+    return (yield from _fetch(Request("POST", hand_path(session_id, hand, "/release")), Hand))
 
 
 def request(method: Literal["GET", "POST", "DELETE"], path: str, body: Json | None = None) -> Call[Json]:
@@ -118,6 +168,12 @@ def _path(session_id: str, suffix: str = "") -> str:
     if not session_id.strip("."):
         raise errors.InvalidRequest("session_id: must be a session's id.")
     return f"/v1/sessions/{quote(session_id, safe='')}{suffix}"
+
+
+def hand_path(session_id: str, hand: str, suffix: str) -> str:
+    if not hand.strip("."):
+        raise errors.InvalidRequest("hand: must be the name of a hand.")
+    return _path(session_id, f"/hands/{quote(hand, safe='')}{suffix}")
 
 
 def _post(path: str, body: Json, idempotency_key: str | None) -> Request:
@@ -133,7 +189,7 @@ def _fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMP
         if isinstance(outcome, httpx.Response) and outcome.is_success:
             return msgspec.json.decode(outcome.content, type=result_type)
         error = _error(outcome)
-        attempt += 1
+        attempt += error.code != "call_unfinished"  # Preparing an environment can outlast many requests.
         if not isinstance(error, errors.Unavailable | errors.RateLimited) or attempt == attempts:
             raise error
         request.pause = min(max(request.pause * 2, 0.1), 3)
@@ -145,9 +201,15 @@ _ERRORS = {error.status: error for error in errors.WakefulError.__subclasses__()
 def _error(outcome: Outcome) -> errors.WakefulError:
     if isinstance(outcome, httpx.TransportError):
         return errors.Unavailable(f"Wakeful did not answer at {outcome.request.url.netloc.decode()}: {outcome!r}")
-    error_type = errors.Unavailable if outcome.status_code > 500 else _ERRORS.get(outcome.status_code)
+    return error_of(outcome.status_code, outcome.content, outcome.url.netloc.decode())
+
+
+def error_of(status: int, body: bytes, source: str) -> errors.WakefulError:
+    error_type = (errors.Unavailable if status > 500 else _ERRORS.get(status)) or errors.WakefulError
     try:
-        message = outcome.json()["error"]["message"]
+        described = json.loads(body)["error"]
+        error = error_type(described["message"])
+        error.code = described.get("details", {}).get("error_code")
     except (ValueError, LookupError, TypeError):  # A proxy's own page.
-        message = f"HTTP {outcome.status_code} from {outcome.url.netloc.decode()}."
-    return (error_type or errors.WakefulError)(message)
+        error = error_type(f"HTTP {status} from {source}.")
+    return error

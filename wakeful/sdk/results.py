@@ -22,11 +22,20 @@ class Event(Struct, frozen=True):
         return _text_of(self.data.get("content"))
 
 
+class Hand(Struct, frozen=True):
+    name: str
+    environment_id: str
+    running: bool
+    checkpoint_id: str | None
+
+
 class SessionExtras(Struct, frozen=True):
     log_length: int
     queued_events: int
     awaiting: list[str]
     """Ids of the tool calls that wait for a confirmation or a result from the client."""
+    hands: list[Hand]
+    forked_from: Json | None
 
 
 class Session(Struct, frozen=True):
@@ -53,6 +62,8 @@ class ToolResult(Struct, frozen=True):
     call_id: str
     content: list[Json]
     is_error: bool
+    notice: str | None = None
+    """Why processes and shell state are gone, if this call was the first to find the sandbox replaced."""
 
     @property
     def text(self) -> str:

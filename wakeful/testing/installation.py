@@ -112,6 +112,8 @@ class Installation:
             "API_KEY": self.api_key,
             "MODEL_BASE_URL": model_url,
             "MODEL_API_KEY": "not-a-real-key",
+            # It needs no image, and so no network.
+            "SANDBOX": "local" if sys.platform == "linux" else "docker",
             **(settings or {}),
         }
 
@@ -121,9 +123,14 @@ class Installation:
         self.client = Wakeful(self.url, self.api_key)
         try:
             ports = [free_port() for _ in self._processes]
-            for services, port in zip(self._processes, ports, strict=True):
-                for name in _CALLED_SERVICES & set(services.split() or _CALLED_SERVICES):
-                    self._settings.setdefault(f"{name.upper().replace('-', '_')}_URL", f"http://127.0.0.1:{port}")
+            for name in _CALLED_SERVICES:
+                hosts = (
+                    port for each, port in zip(self._processes, ports, strict=True) if not each or name in each.split()
+                )
+                url = (
+                    f"http://127.0.0.1:{next(hosts, None) or free_port()}"  # Nothing answers for one that is left out.
+                )
+                self._settings.setdefault(f"{name.upper().replace('-', '_')}_URL", url)
             for service in [self._launch(*each) for each in zip(self._processes, ports, strict=True)]:
                 service.wait_until_ready()
         except BaseException:
@@ -146,18 +153,23 @@ class Installation:
         service.wait_until_ready()
         return service
 
+    def create_environment(
+        self, networking: Json | None = None, packages: Json | None = None, **options: object
+    ) -> str:
+        """Unless `networking` says otherwise, it can reach no host. `options` are those under `wakeful`."""
+        config = {"type": "cloud", "networking": networking or {"type": "limited"}, "packages": packages}
+        body = {"name": "Test", "config": config, "wakeful": options or None}
+        return str(self.client.request("POST", "/v1/environments", body)["id"])
+
     def create_session(self, networking: Json | None = None, session: Json | None = None, **agent: object) -> str:
         """Makes an agent with the built-in tools and these fields, an environment, and a session of the two.
 
-        Unless `networking` says otherwise, it can reach no host. `session` has more fields for the session.
+        `session` has more fields for the session, such as an `environment_id` of your own.
         """
         defaults: Json = {"name": "Scripted agent", "model": "scripted", "tools": [{"type": TOOLSET}]}
-        environment = {"name": "Test", "config": {"type": "cloud", "networking": networking or {"type": "limited"}}}
-        body = {
-            "agent": self.client.request("POST", "/v1/agents", defaults | agent)["id"],
-            "environment_id": self.client.request("POST", "/v1/environments", environment)["id"],
-            **(session or {}),
-        }
+        body = {"agent": self.client.request("POST", "/v1/agents", defaults | agent)["id"], **(session or {})}
+        if "environment_id" not in body:
+            body["environment_id"] = self.create_environment(networking)
         return str(self.client.request("POST", "/v1/sessions", body)["id"])
 
     def _launch(self, services: str, internal_port: int) -> Service:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from wakeful.contracts.sandbox import ToolCall
+from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
 from wakeful.contracts.session import Append, Lease, Preview, SessionService, SessionView
 from wakeful.errors import Outdated, Unavailable
 from wakeful.jsontext import Json
@@ -21,6 +21,7 @@ from wakeful_harness.reply import Reply
 from wakeful_harness.state import State
 from wakeful_harness.tools import Tools
 from wakeful_harness.transcript import Transcript
+from wakeful_harness.warming import Warming
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Loop:
         self._session: SessionView | None = None
         self._effects: dict[Effect, asyncio.Task[Outcome]] = {}
         self._reply: Reply | None = None
+        self._warming = Warming(peers.tools.sandbox)
         self._has_news = False
         self._leaving = False
         self._stirred = asyncio.Event()
@@ -89,7 +91,7 @@ class Loop:
                         self._start(effect, self._session, effect.id in just_started)
                 await self._wait(plan.wake_in)
         finally:
-            await cancel_all(self._effects.values())
+            await cancel_all([*self._effects.values(), *self._warming.tasks])
 
     async def _wait(self, timeout: float | None) -> None:
         with suppress(TimeoutError):
@@ -129,7 +131,8 @@ class Loop:
     def _perform(self, effect: Effect, session: SessionView, first_attempt: bool) -> Coroutine[Any, Any, Outcome]:
         tools = self._peers.tools
         if effect.kind == "request":
-            self._reply = Reply(effect.id)
+            see_call = functools.partial(self._warming.see, session.hands, self._folded.state.tool_names)
+            self._reply = Reply(effect.id, see_call)
             preview = functools.partial(self._preview, effect.id, itertools.count())
             conversation = self._folded.transcript.conversation()
             return self._peers.model.stream(session.agent["model"], conversation, self._reply, preview)
@@ -137,6 +140,9 @@ class Loop:
             return tools.list_mcp_tools(self._lease.session_id, effect.id)
         calls = self._folded.state.calls
         call = calls[effect.id]
+        hand_id = next((hand.id for hand in session.hands if hand.name == call.hand), "")
+        if call.hand and not hand_id:
+            return _no_such_hand(session)
         sent = ToolCall(
             self._lease,
             call.id,
@@ -147,9 +153,14 @@ class Loop:
             settled=min(each.position for each in calls.values() if each.position is not None),
             first_attempt=first_attempt,
             mcp_server=call.mcp_server,
+            hand_id=hand_id,
         )
         return tools.cancel(sent) if effect.kind == "cancel" else tools.execute(sent, session)
 
     async def _preview(self, request_id: str, numbers: "itertools.count[int]", events: list[Json]) -> None:
         with suppress(Unavailable):
             await self._peers.sessions.preview(Preview(self._lease.session_id, request_id, next(numbers), events))
+
+
+async def _no_such_hand(session: SessionView) -> ToolOutput:
+    return error_output(f"hand: must be one of {', '.join(hand.name for hand in session.hands)}.")

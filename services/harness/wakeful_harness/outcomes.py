@@ -8,7 +8,7 @@ from wakeful import events
 from wakeful.contracts.session import SessionView
 from wakeful.events import Entry, entry
 from wakeful.jsontext import Json
-from wakeful.toolset import enabled_tool, mcp_tool_config
+from wakeful.toolset import default_policy, enabled_tool, mcp_tool_config
 from wakeful_harness import prompt
 from wakeful_harness.reply import THINKING_TYPES, Block, ModelFailure, Reply
 from wakeful_harness.state import CONTINUED_STOP_REASONS, State
@@ -36,14 +36,12 @@ class RetryPolicy:
 
 
 def request_end(reply: Reply, is_error: bool) -> Entry:
-    return entry(
-        "span.model_request_end", model_request_start_id=reply.request_id, is_error=is_error, model_usage=reply.usage
-    )
+    return events.request_end(reply.request_id, reply.usage, is_error)
 
 
 def of_reply(reply: Reply, state: State, session: SessionView) -> list[Entry]:
     blocks = reply.usable_blocks()
-    entries = [event for block in blocks if (event := _public_event(block, session.agent, state))]
+    entries = [event for block in blocks if (event := _public_event(block, session, state))]
     # Text and tool input are stored once, in the public events. The transcript puts them back.
     content = [block.raw | _HELD_BY_EVENTS.get(block.type, {}) for block in blocks]
     details = {"stop_details": _refusal_details(reply.stop_details)} if reply.stop_reason == "refusal" else {}
@@ -78,7 +76,8 @@ def of_failure(
 _HELD_BY_EVENTS: dict[str, Json] = {"text": {"text": None}, "tool_use": {"input": None}}
 
 
-def _public_event(block: Block, agent: Json, state: State) -> Entry | None:
+def _public_event(block: Block, session: SessionView, state: State) -> Entry | None:
+    agent = session.agent
     if block.type == "text":
         return Entry(block.event_id, "agent.message", {"content": events.text_content(block.raw["text"])})
     if block.type in THINKING_TYPES:
@@ -89,7 +88,7 @@ def _public_event(block: Block, agent: Json, state: State) -> Entry | None:
     if route := state.mcp_tools.get(call["name"]):
         kind, tool = "agent.mcp_tool_use", mcp_tool_config(agent["tools"], *route)
         call |= {"mcp_server_name": route[0], "name": route[1]}
-    elif offered := enabled_tool(agent["tools"], call["name"]):
+    elif offered := enabled_tool(agent["tools"], call["name"]) or _own_tool(session, call["name"]):
         kind, tool = "agent.custom_tool_use" if offered["type"] == "custom" else "agent.tool_use", offered
     else:
         return Entry(block.event_id, "agent.tool_use", call | {"evaluated_permission": "deny"})
@@ -99,6 +98,11 @@ def _public_event(block: Block, agent: Json, state: State) -> Entry | None:
         kind,
         call | {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy},
     )
+
+
+def _own_tool(session: SessionView, name: str) -> Json | None:
+    is_offered = "__" in name and any(tool["name"] == name for tool in prompt.own_tools(session))
+    return {"type": name, "permission_policy": default_policy(session.agent["tools"])} if is_offered else None
 
 
 def _refusal_details(details: Json | None) -> Json | None:

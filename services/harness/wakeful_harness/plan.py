@@ -51,11 +51,11 @@ class Plan:
         self.situation = situation
         self.inbox = list(situation.session.inbox)
         self.entries: list[Entry] = []
-        self._log(_settle_request(self))
+        self.log(_settle_request(self))
         for effect, outcome in situation.finished.items():
-            self._log(_settle(self, effect, outcome))
+            self.log(_settle(self, effect, outcome))
         while not situation.leaving and (entries := next(filter(None, (rule(self) for rule in RULES)), None)):
-            self._log(entries)
+            self.log(entries)
         self.effects = [] if situation.leaving else _effects(self.state, situation.session.agent)
 
     @property
@@ -70,7 +70,7 @@ class Plan:
     def queued(self, type: str) -> list[Entry]:
         return [event for event in self.inbox if event.type == type]
 
-    def _log(self, entries: list[Entry]) -> None:
+    def log(self, entries: list[Entry]) -> None:
         for each in entries:
             self.state.fold(each)
         self.entries += entries
@@ -115,16 +115,33 @@ def _settle(plan: Plan, effect: Effect, outcome: Outcome) -> list[Entry]:
         return []
     usage = [entry("model.usage", model_usage=outcome.usage)] if outcome.usage else []
     errors = [entry("session.error", error=error) for error in outcome.errors]
-    return [*errors, *usage, _result(plan.state.calls[effect.id], outcome)]
+    call = plan.state.calls[effect.id]
+    news = _news_of_hand(plan.state, call.hand, outcome) if call.hand else []
+    plan.log([*errors, *usage, *news])
+    notice = next((each.body["text"] for each in news if each.type == "sandbox.replaced"), None)
+    return [_result(plan.state, call, outcome, **({"notice": notice} if notice and call.by_client else {}))]
 
 
-def _result(call: Call, output: ToolOutput) -> Entry:
-    if call.type == "agent.custom_tool_use":
-        kind, answers = "user.custom_tool_result", {"custom_tool_use_id": call.id}
-    else:
-        kind = call.type.replace("tool_use", "tool_result")
-        answers = {"mcp_tool_use_id" if call.mcp_server else "tool_use_id": call.id}
-    return entry(kind, **answers, content=output.content, is_error=output.is_error)
+def _news_of_hand(state: State, hand: str, output: ToolOutput) -> list[Entry]:
+    """Every output has its hand's latest notice and checkpoint, so a crash cannot lose either."""
+    entries = []
+    if (notice := output.notice) and notice.id != state.notices.get(hand):
+        entries.append(
+            entry("sandbox.replaced", hand=hand, notice_id=notice.id, text=notice.text, is_loss=notice.is_loss)
+        )
+        if notice.is_loss:
+            lost = events.error_object("unknown_error", notice.text, wakeful={"code": "sandbox_lost", "hand": hand})
+            entries.append(entry("session.error", error=lost))
+    if (checkpoint := output.checkpoint) and checkpoint.number > state.checkpoints.get(hand, 0):
+        # The hand's name comes first in the body, where a fork looks for it.
+        entries.append(entry("sandbox.checkpoint", hand=hand, checkpoint_id=checkpoint.id, number=checkpoint.number))
+    return entries
+
+
+def _result(state: State, call: Call, output: ToolOutput, **fields: object) -> Entry:
+    untold = "" if call.by_client else state.untold.get(call.hand or "")
+    content = [*events.text_content(f"[{untold}]\n"), *output.content] if untold else output.content
+    return events.result(call.type, call.id, content, output.is_error, **fields)
 
 
 def _idle(plan: Plan, stop_reason: dict[str, object], stop_details: dict[str, object] | None = None) -> list[Entry]:
@@ -145,7 +162,7 @@ def close_calls_that_will_not_run(plan: Plan) -> list[Entry]:
         return []
     doomed = state.agent_calls("refused", *(("asking", "with_client", "ready") if state.interrupted else ()))
     interrupted = "The user interrupted before this call had a result."
-    return [_result(call, error_output(call.refusal or interrupted)) for call in doomed]
+    return [_result(state, call, error_output(call.refusal or interrupted)) for call in doomed[:1]]
 
 
 def start_ready_calls(plan: Plan) -> list[Entry]:

@@ -1,5 +1,6 @@
 """Assembles a model's reply from the bytes of its stream. No I/O happens here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wakeful.events import USAGE_COUNTS
@@ -56,6 +57,7 @@ class Block:
         self.type: str = raw["type"]
         self.event_id = new_id("sevt")  # Previews name the event before it exists.
         self.previewed = False
+        self.is_watched = self.type == "tool_use"
         self.fragments: dict[str, list[str]] = {}
         if self.type == "text":
             self.fragments["text"] = [raw["text"]]
@@ -76,7 +78,9 @@ class Block:
 
 
 class Reply:
-    def __init__(self, request_id: str) -> None:
+    def __init__(self, request_id: str, see_call: Callable[[str, str], bool] | None = None) -> None:
+        """`see_call` is given each call's name and its input so far, until it returns True."""
+        self._see_call = see_call
         self.request_id = request_id
         self.usage = dict.fromkeys(USAGE_COUNTS, 0)
         self.stop_reason: str | None = None
@@ -133,6 +137,7 @@ class Reply:
             block = self._blocks[event["index"]] = Block(event["content_block"])
             if block.type in THINKING_TYPES:
                 self._start_preview(block, "agent.thinking")
+            self._show_call(block)
         elif kind == "message_start":
             self._count(event["message"].get("usage"))
         elif kind == "message_delta":
@@ -151,6 +156,11 @@ class Reply:
             block.fragments.setdefault(name, []).append(delta[name])
             if name == "text":
                 self._preview_text(block, delta[name])
+            self._show_call(block)
+
+    def _show_call(self, block: Block) -> None:
+        if block.is_watched and self._see_call:
+            block.is_watched = not self._see_call(block.raw["name"], "".join(block.fragments.get("partial_json", ())))
 
     def _preview_text(self, block: Block, text: str) -> None:
         if not block.previewed:

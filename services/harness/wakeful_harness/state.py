@@ -11,8 +11,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wakeful.contracts.hands import MAIN
 from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
 from wakeful.jsontext import Json
+from wakeful.toolset import WEB_TOOLS, aim
+from wakeful_harness import prompt
 
 #   asking --allow--> ready --call.started--> started --result--> (closed)      a built-in tool
 #   asking --allow--> with_client --result--> (closed)                          a custom tool
@@ -21,6 +24,7 @@ Phase = Literal["asking", "with_client", "ready", "started", "refused"]
 
 MEDIA_TYPES = ("image", "document")
 CONTINUED_STOP_REASONS = ("max_tokens", "pause_turn")
+_UNTOLD_NOTICES = 4
 
 
 class Call(Struct, frozen=True):
@@ -32,6 +36,7 @@ class Call(Struct, frozen=True):
     position: int | None = None  # of the commit that started it
     refusal: str = ""
     mcp_server: str | None = None
+    hand: str | None = None  # if a sandbox runs it
 
     @property
     def by_client(self) -> bool:
@@ -57,6 +62,10 @@ class State:
     tool_names: tuple[str, ...] = ()  # in the order of the request
     listed_servers: frozenset[str] = frozenset()
     failed_servers: frozenset[str] = frozenset()  # in this turn
+    checkpoints: dict[str, int] = field(default_factory=dict)  # the number last logged, by hand
+    notices: dict[str, str] = field(default_factory=dict)  # the id last logged, by hand
+    untold: dict[str, str] = field(default_factory=dict)  # by hand: what its next result must tell the model
+    used_hands: frozenset[str] = frozenset()
     # Streaks, each of which has a cap.
     failures: int = 0
     continuations: int = 0
@@ -84,9 +93,12 @@ class State:
             case "model.reply":
                 self._fold_reply(body)
             case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use" | "client.tool_use":
-                self.calls[entry.id] = _new_call(entry, must_wait=self._holds_up_sandbox())
+                call = self.calls[entry.id] = _new_call(entry, must_wait=self._holds_up_sandbox())
+                if call.hand and not call.by_client:
+                    self.used_hands |= {call.hand}
             case "agent.tool_result" | "agent.mcp_tool_result" | "user.custom_tool_result":
-                del self.calls[answered_call(body)]
+                if (hand := self.calls.pop(answered_call(body)).hand) in self.untold:
+                    self.untold = _without(self.untold, hand)
                 self._fold_input(body)
             case "client.tool_result":
                 del self.calls[body["tool_use_id"]]
@@ -103,6 +115,10 @@ class State:
             case "context.start":
                 self.has_context = True
                 self.tool_names = (*(tool["name"] for tool in body["tools"]), *self.tool_names)
+            case "context.fork":
+                self._fold_fork(body)
+            case kind if kind.startswith("sandbox."):
+                self._fold_hand(kind, body)
             case "context.tools":
                 server = body["mcp_server_name"]
                 self.listed_servers |= {server}
@@ -141,6 +157,34 @@ class State:
     def _holds_up_sandbox(self) -> bool:
         return any(call.blocks_later_calls for call in self.calls.values())
 
+    def _fold_fork(self, fork: Json) -> None:
+        self.calls = {}  # What is left are the parent's clients' calls.
+        self.owes_reply = fork["owes_reply"]
+        self.untold = dict.fromkeys(self.used_hands, prompt.text("forked"))
+        if fork["new_prompt"]:
+            self._forget_context()
+
+    def _fold_hand(self, kind: str, body: Json) -> None:
+        hand = body["hand"]
+        if kind == "sandbox.replaced":
+            self.notices = self.notices | {hand: body["notice_id"]}
+            if hand in self.used_hands:  # The latest few, since a client's calls can replace it many times over.
+                told = [*self.untold.get(hand, "").splitlines()[-_UNTOLD_NOTICES:], " ".join(body["text"].splitlines())]
+                self.untold = self.untold | {hand: "\n".join(dict.fromkeys(told))}
+            return
+        self.checkpoints = self.checkpoints | {hand: body.get("number", 0)}
+        if kind == "sandbox.checkpoint":
+            return
+        self._forget_context()
+        self.untold = _without(self.untold, hand)
+        if "from_session_id" in body:
+            self.untold[hand] = prompt.text("received")
+        elif kind == "sandbox.passed" and hand == MAIN and hand in self.used_hands:
+            self.untold[hand] = prompt.text("passed")
+
+    def _forget_context(self) -> None:
+        self.has_context, self.tool_names, self.mcp_tools, self.listed_servers = False, (), {}, frozenset()
+
     def _fold_input(self, body: Json) -> None:
         self.owes_reply = True
         self.media += sum(block["type"] in MEDIA_TYPES for block in body.get("content") or ())
@@ -161,9 +205,18 @@ class State:
         self.failures, self.continuations, self.repairs = 0, 0, ()
 
 
+def _without(by_hand: dict[str, str], hand: str | None) -> dict[str, str]:
+    return {name: text for name, text in by_hand.items() if name != hand}
+
+
 def _new_call(entry: Entry, must_wait: bool) -> Call:
     body = entry.body
     call = Call(entry.id, entry.type, body["name"], body["input"], "ready", mcp_server=body.get("mcp_server_name"))
+    if call.by_client:
+        call = replace(call, hand=body.get("hand", MAIN))
+    elif entry.type == "agent.tool_use" and call.name not in WEB_TOOLS and body["evaluated_permission"] != "deny":
+        hand, name, input = aim(call.name, call.input)
+        call = replace(call, hand=hand, name=name, input=input)
     match body.get("evaluated_permission"):
         case "allow" if entry.type == "agent.custom_tool_use":
             return replace(call, phase="with_client")

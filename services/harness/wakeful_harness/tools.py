@@ -37,9 +37,9 @@ class Tools:
 
         async def attempt() -> ToolOutput:
             try:
-                if _is_built_in(call, "provision"):
-                    return await self.sandbox.provision(call.lease.session_id)
-                if _is_built_in(call, "web_search"):
+                if call.hand_id and call.lane == "client" and call.name == "provision":
+                    return await self.sandbox.provision(call.hand_id)
+                if _is_search(call):
                     return await web_search(self.model, session, call.input)
                 return await self._runner(call).execute(call)
             finally:
@@ -49,7 +49,7 @@ class Tools:
 
     async def cancel(self, call: ToolCall) -> ToolOutput:
         """An interrupt must end the turn, even when the call's service does not answer."""
-        if _is_built_in(call, "web_search"):
+        if _is_search(call):
             return error_output("The user interrupted this search.")
         try:
             async with asyncio.timeout(_GIVE_UP_CANCELLING_AFTER_SECONDS):
@@ -63,11 +63,11 @@ class Tools:
         return await _patiently(lambda: self.vault.list_mcp_tools(session_id, server))
 
     def _runner(self, call: ToolCall) -> RunsCalls:
-        return self.vault if call.mcp_server or call.name == "web_fetch" else self.sandbox
+        return self.sandbox if call.hand_id else self.vault
 
 
-def _is_built_in(call: ToolCall, name: str) -> bool:
-    return call.name == name and not call.mcp_server
+def _is_search(call: ToolCall) -> bool:
+    return call.name == "web_search" and not (call.mcp_server or call.hand_id)
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T | Unavailable:

@@ -69,8 +69,18 @@ class Transcript:
                 self._context["tools"] = self._context["tools"] + [each["definition"] for each in body["tools"]]
                 self._encode_preamble()
                 self._repair({"drop": "thinking"})  # It was bound to the tools as they were.
+            case "sandbox.added" | "sandbox.passed":
+                self._forget_context()
+            case "context.fork" if body["new_prompt"]:
+                self._forget_context()
+            case "context.fork" if body["new_model"]:
+                self._repair({"drop": "thinking"})
             case "context.repair":
                 self._repair(body)
+
+    def _forget_context(self) -> None:
+        self._context = {"system": "", "tools": []}
+        self._repair({"drop": "thinking"})
 
     def _encode_preamble(self) -> None:
         self.size -= len(self._preamble)

@@ -1,106 +1,154 @@
-"""The sandbox service's side of its contract.
+"""The sandbox service's side of its contract, and its lifetime.
 
-A call runs at most once. A hand refuses to repeat an id that it has seen, which leaves the calls that
-an earlier start of the hand may have seen: each start is recorded, with the length of the log, before any
-call is sent, and a call logged before that is answered "outcome unknown" unless it was never sent.
+A call runs at most once. A hand refuses to repeat an id that it has seen, which leaves the calls that an
+earlier box may have seen: the loss of a box is recorded with the length of the log, and a call logged
+before that is answered "outcome unknown" unless it was never sent.
 """
 
 import asyncio
-import functools
+import logging
+import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
-from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
-from wakeful.contracts.session import Hand, SessionService
-from wakeful.contracts.vault_proxy import Egress, VaultProxy
-from wakeful.errors import LeaseLost, Unavailable
-from wakeful.events import text_content
-from wakeful.jsontext import Json
+import msgspec
+
+from wakeful.contracts.hands import Recipe
+from wakeful.contracts.sandbox import LiveOutput, Port, ToolCall, ToolOutput, error_output
+from wakeful.errors import Conflict, LeaseLost, Unavailable, WakefulError
+from wakeful.events import error_object, text_content
+from wakeful.jsontext import Json, dumps
 from wakeful.tasks import cancel_all, in_background, repeat, start_in, until_available
+from wakeful_sandbox.answers import Forwarded, Output, Result
+from wakeful_sandbox.attachment import Attachment, Peers
+from wakeful_sandbox.attachments import Attachments
 from wakeful_sandbox.backends import Backend, BoxFailed
+from wakeful_sandbox.boxes import Boxes
+from wakeful_sandbox.hand.calls import NOT_STARTED, OUTCOME_UNKNOWN
 from wakeful_sandbox.hand.splice import splice
-from wakeful_sandbox.hand.wire import Stream, StreamClosed
-from wakeful_sandbox.link import Answer, Link, dial
-from wakeful_sandbox.preparation import set_up
+from wakeful_sandbox.hand.wire import StreamClosed, message
+from wakeful_sandbox.link import Broken
+from wakeful_sandbox.recipes import Recipes
+
+logger = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 2
-
-
-@dataclass
-class _Reached:
-    hand: Hand
-    link: Link
-    untold_errors: list[Json]
-
-    def with_errors(self, output: ToolOutput) -> ToolOutput:
-        """The first result tells both the model and the client what set-up could not do."""
-        output.errors, self.untold_errors = self.untold_errors, []
-        output.content[:0] = [block for error in output.errors for block in text_content(f"[{error['message']}]\n")]
-        return output
+_POOL_SECONDS = 0.25
+_PRUNE_SECONDS = 600
+_PROGRESS_POLL_SECONDS = 0.05
+_UNKNOWN = "The outcome of this call is unknown."
+_DROPPED = "The connection to the sandbox dropped."
 
 
 class Sandboxes:
     """Implements `wakeful.contracts.sandbox.SandboxService`."""
 
-    def __init__(self, sessions: SessionService, backend: Backend, vault: VaultProxy, egress: Egress) -> None:
-        self._sessions = sessions
-        self._backend = backend
-        self._vault = vault
-        self._egress = egress
-        self._connections: set[asyncio.Task[None]] = set()
-        self._reached: dict[str, _Reached] = {}
-        self._reaching: dict[str, asyncio.Task[_Reached]] = {}
+    def __init__(self, peers: Peers, backends: dict[str, Backend]) -> None:
+        self._sessions = peers.sessions
+        self._settings = peers.settings
+        self._boxes = Boxes(peers.settings)
+        self._recipes = Recipes(peers.settings, backends, self._boxes, peers.vault, peers.egress)
+        self._attachments = Attachments(peers, self._recipes, self._boxes)
+        self._forwards: set[asyncio.Task[None]] = set()
+        self._jobs = AsyncExitStack()
 
-    async def provision(self, session_id: str) -> ToolOutput:
+    async def check(self, recipe: Recipe) -> list[Json]:
+        return await self._recipes.check(recipe)
+
+    async def provision(self, hand_id: str) -> ToolOutput:
         try:
-            reached = await self._reach(session_id)
+            attachment = await self._attachments.provisioned(hand_id)
         except BoxFailed as failure:
-            return error_output(f"The sandbox could not be started: {failure}")
-        return reached.with_errors(ToolOutput(text_content("The sandbox is running."), is_error=False))
+            return _not_started(failure, "")
+        return attachment.output(text_content("The sandbox is running."), False, attachment.first_checkpoint)
+
+    async def warm(self, hand_id: str) -> None:
+        if not self._attachments.ready(hand_id):
+            self._attachments.begin(hand_id, provision=True)
 
     async def execute(self, call: ToolCall) -> ToolOutput:
-        return await self._ask("execute", call)
+        while True:
+            try:
+                attachment = await self._attachments.provisioned(call.hand_id)
+            except BoxFailed as failure:
+                return _not_started(failure, "This call did not run." if call.first_attempt else _UNKNOWN)
+            if output := await self._ask(attachment, "execute", call):
+                return output
 
     async def cancel(self, call: ToolCall) -> ToolOutput:
-        return await self._ask("cancel", call)
+        while True:
+            hand = await self._sessions.get_hand(call.hand_id)
+            if not hand.box:  # Whoever gives it one fences out the call's sender.
+                output = error_output(OUTCOME_UNKNOWN if call.position < hand.since else NOT_STARTED)
+                output.notice = hand.notice
+                return output
+            try:
+                attachment = await self._attachments.existing(call.hand_id)
+            except BoxFailed as failure:
+                return _not_started(failure, _UNKNOWN)
+            if attachment and (answered := await self._ask(attachment, "cancel", call)):
+                return answered
 
     async def release(self, hand_id: str) -> None:
-        await self._backend.destroy(hand_id)
+        try:
+            attachment = await self._attachments.existing(hand_id)
+            if attachment and not await attachment.rest("on request", await attachment.status()):
+                raise Conflict("The sandbox is in use: a call is open in it, or a port is forwarded.")
+        except (StreamClosed, Broken, BoxFailed, TimeoutError, LeaseLost):
+            raise Unavailable(_DROPPED) from None
 
-    async def sweep(self) -> None:
-        """A hand is recorded before its box is made, so a box without one will never be wanted again."""
-        if boxes := await self._backend.boxes():
-            for ownerless in set(boxes) - set(await self._sessions.holders(boxes)):
-                await self.release(ownerless)
-        self._reached = {id: each for id, each in self._reached.items() if not each.link.wire.closed}
+    async def read_output(self, hand_id: str, call_id: str, cursor: str, wait: float) -> LiveOutput:
+        source, _, offset = cursor.partition(".")
+        with suppress(StreamClosed, Broken, BoxFailed, LeaseLost):
+            hand = await self._sessions.get_hand(hand_id)
+            if not hand.box and (progress := self._recipes.progress(hand.recipe)):
+                read = await progress.read(int(offset) if source == "setup" else 0, wait)
+                return LiveOutput(read["text"], f"setup.{read['offset']}", read["skipped"])
+            if attachment := self._attachments.ready(hand_id):
+                request = {
+                    "op": "output",
+                    "id": call_id,
+                    "offset": int(offset) if source == "call" else 0,
+                    "wait": wait,
+                }
+                output = await attachment.link.ask(request, Output)
+                return LiveOutput(output.text, f"call.{output.offset}", output.skipped)
+        await asyncio.sleep(min(wait, _PROGRESS_POLL_SECONDS))
+        return LiveOutput("", cursor)
 
-    async def reconnect(self) -> None:
-        """Boxes that outlived our predecessor need a wire for their background jobs to get out."""
-        boxes = [box for box in await self._backend.boxes() if await self._backend.is_running(box)]
-        holders = await until_available(lambda: self._sessions.holders(boxes))
-        reaching = (until_available(functools.partial(self._reach, session_id)) for session_id in holders.values())
-        await asyncio.gather(*reaching, return_exceptions=True)
+    def accept(self, port: Port, connection: socket.socket) -> None:
+        """The first line that the connection gets is empty, or says why the port cannot be reached."""
+        start_in(self._forwards, self._forward(port, connection))
 
-    async def stop_boxes(self) -> None:
-        if self._reaching:  # A box that is starting must be there to be stopped, but a clone need not finish.
-            await asyncio.wait(self._reaching.values(), timeout=2)
-            await cancel_all(self._reaching.values())
-        await asyncio.gather(*map(self._backend.stop, await self._backend.boxes()))
+    async def start(self) -> None:
+        await until_available(lambda: self._sessions.census(self._boxes.service_id, []))  # Before we make any box.
+        jobs = in_background(
+            repeat(lambda: self._sessions.census(self._boxes.service_id, []), _SWEEP_SECONDS),
+            repeat(self._attachments.sweep, _SWEEP_SECONDS),
+            repeat(self._prune, _PRUNE_SECONDS),
+            self._keep_pools(),
+        )
+        await self._jobs.enter_async_context(jobs)
+
+    async def release_all(self) -> None:
+        await self._stop_making_boxes()
+        await self._attachments.release_all()
 
     async def close(self) -> None:
-        await cancel_all([*self._reaching.values(), *self._connections])
-        for reached in self._reached.values():
-            reached.link.wire.close()
+        await self._stop_making_boxes()
+        await self._attachments.close()
 
-    async def _ask(self, op: str, call: ToolCall) -> ToolOutput:
-        try:
-            reached = await self._reach(call.lease.session_id)
-        except BoxFailed as failure:
-            fate = "This call did not run." if call.first_attempt else "The outcome of this call is unknown."
-            return error_output(f"The sandbox could not be started: {failure}\n{fate}")
+    async def _stop_making_boxes(self) -> None:
+        await self._jobs.aclose()
+        await cancel_all(self._forwards)
+        await self._recipes.close()
+        await self._boxes.close()
+
+    async def _ask(self, attachment: Attachment, op: str, call: ToolCall) -> ToolOutput | None:
+        """None if the box is gone, and another must be asked."""
         request = {
             "op": op,
+            "hand_id": call.hand_id,
             "fence": call.lease.epoch,
             "id": call.id,
             "name": call.name,
@@ -108,67 +156,64 @@ class Sandboxes:
             "lane": call.lane,
             "position": call.position,
             "settled": call.settled,
-            "may_have_run": not call.first_attempt and call.position < reached.hand.since,
-            "restarted": reached.hand.incarnation > 1,
+            "may_have_run": not call.first_attempt and call.position < attachment.hand.since,
         }
         try:
-            answer = await reached.link.ask(request, Answer)
-        except StreamClosed:
-            raise Unavailable("The connection to the hand dropped.") from None
-        except ValueError as fault:
-            return error_output(f"The sandbox's answer was not valid ({fault}). The outcome of this call is unknown.")
-        if answer.fenced:
+            result = await attachment.link.ask(request, Result)
+            if result.resting:
+                await attachment.rest("because it was idle", await attachment.status())
+                return None
+        except (StreamClosed, TimeoutError):
+            raise Unavailable(_DROPPED) from None
+        except Broken as fault:
+            call.first_attempt = False
+            await self._attachments.replace(attachment, fault)
+            return None
+        if result.fenced:
             raise LeaseLost(f"Session {call.lease.session_id} has another owner.")
-        return reached.with_errors(answer.output())
+        return attachment.output(result.content(), result.is_error, result.checkpoint)
 
-    async def _reach(self, session_id: str) -> _Reached:
-        reached = self._reached.get(session_id)
-        if reached and not reached.link.wire.closed:
-            return reached
-        if session_id not in self._reaching:
-            self._reaching[session_id] = asyncio.create_task(self._dial(session_id))
-        # Shared, so that calls which wait for one box go on in the order in which they came.
-        return await asyncio.shield(self._reaching[session_id])
+    async def _forward(self, port: Port, connection: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=connection)
+        with closing(writer), suppress(OSError, ValueError, WakefulError, BoxFailed):
+            attachment = await self._attachments.existing(port.hand_id)
+            if not attachment or attachment.hand.has_own_tools:
+                writer.write(b"The sandbox is not running, or has no ports. Start its server with `execute` first.\n")
+                return
+            with attachment.link.wire.open() as stream:
+                await stream.write(message(dumps({"op": "forward", "port": port.number})))
+                if not msgspec.json.decode(await stream.read_message(100), type=Forwarded).connected:
+                    writer.write(b"Nothing listens on port %d of the sandbox's loopback.\n" % port.number)
+                    return
+                writer.write(b"\n")
+                await splice(stream, reader, writer)
 
-    async def _dial(self, session_id: str) -> _Reached:
-        link = None
-        try:
-            hand = await self._sessions.get_hand(session_id)
-            link, boot_id = await dial(self._backend, hand.id, hand.fence, functools.partial(self._accept, session_id))
-            if hand.boot_id != boot_id:
-                hand = await self._sessions.record_incarnation(hand, boot_id)
-            if hand.boot_id != boot_id:
-                raise Unavailable("The sandbox was restarted by another service.")
-            errors = await set_up(link, await self._vault.sandbox_setup(session_id))
-            reached = self._reached[session_id] = _Reached(hand, link, errors)
-            link = None
-            return reached
-        except (TimeoutError, StreamClosed):
-            raise Unavailable("The hand does not answer.") from None
-        except ValueError as fault:
-            raise BoxFailed(f"its hand's answer was not valid ({fault})") from None
-        finally:
-            del self._reaching[session_id]
-            if link:
-                link.wire.close()
+    async def _keep_pools(self) -> None:
+        async with in_background(repeat(self._boxes.tend_pools, _POOL_SECONDS)):
+            try:
+                if self._settings.sandbox_pool:
+                    self._boxes.keep_warm(await until_available(lambda: self._recipes.kind(Recipe(), None)))
+            except BoxFailed as failure:
+                logger.warning("Sandboxes cannot be started: %s", failure)
+            await asyncio.Future()
 
-    def _accept(self, session_id: str, stream: Stream) -> None:
-        """The session comes from the wire, so nothing in a box can pass for another."""
+    async def _prune(self) -> None:
+        for backend in self._recipes.backends.values():
+            await backend.prune(self._sessions.wanted_recipes)
 
-        async def carry() -> None:
-            with stream, suppress(Unavailable):
-                await splice(stream, *await self._egress(session_id))
 
-        start_in(self._connections, carry())
+def _not_started(failure: BoxFailed, fate: str) -> ToolOutput:
+    reason = f"The sandbox could not be started: {failure}"
+    output = error_output(f"{reason}\n{fate}".strip())
+    output.errors = [error_object("unknown_error", reason)]
+    return output
 
 
 @asynccontextmanager
-async def open_sandboxes(
-    sessions: SessionService, backend: Backend, vault: VaultProxy, egress: Egress
-) -> AsyncIterator[Sandboxes]:
-    sandboxes = Sandboxes(sessions, backend, vault, egress)
+async def open_sandboxes(peers: Peers, backends: dict[str, Backend]) -> AsyncIterator[Sandboxes]:
+    sandboxes = Sandboxes(peers, backends)
     try:
-        async with in_background(repeat(sandboxes.sweep, _SWEEP_SECONDS), sandboxes.reconnect()):
-            yield sandboxes
+        await sandboxes.start()
+        yield sandboxes
     finally:
         await sandboxes.close()

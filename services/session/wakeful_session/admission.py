@@ -13,7 +13,7 @@ from wakeful_session.projection import answers_for, awaiting_client, open_call, 
 
 # For each kind of answer: the field that names its call, and the events that it can answer.
 ANSWERS = {
-    "user.tool_confirmation": ("tool_use_id", ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")),
+    "user.tool_confirmation": ("tool_use_id", events.CALL_TYPES),
     "user.custom_tool_result": ("custom_tool_use_id", ("agent.custom_tool_use",)),
 }
 

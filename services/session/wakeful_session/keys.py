@@ -22,7 +22,7 @@ def sha256(key: str) -> bytes:
 class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._streams: dict[Callable[[], None], bytes] = {}
+        self._streams: dict[Callable[[], object], bytes] = {}
         self._allowances: dict[int, tuple[float, float]] = {}  # by workspace: requests left, and when that was so
 
     async def install_operator_key(self, key: str) -> None:
@@ -66,7 +66,7 @@ class Keys:
         self._allowances[workspace] = left - 1, now
 
     @contextmanager
-    def watching(self, key_sha256: bytes, end_stream: Callable[[], None]) -> Iterator[None]:
+    def watching(self, key_sha256: bytes, end_stream: Callable[[], object]) -> Iterator[None]:
         self._streams[end_stream] = key_sha256
         try:
             yield

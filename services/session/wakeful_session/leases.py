@@ -73,7 +73,7 @@ class Leases:
                 raise LeaseLost(f"Session {lease.session_id} has another owner.")
             unknown = events.text_content(f"{message} The outcome of this call is unknown.")
             entries = [
-                events.entry("client.tool_result", tool_use_id=call_id, content=unknown, is_error=True)
+                events.result("client.tool_use", call_id, unknown, is_error=True)
                 for call_id in calls_needing(session["open_calls"], "execution")
             ]
             entries.append(events.session_error("unknown_error", message, "exhausted"))

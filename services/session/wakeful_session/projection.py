@@ -8,6 +8,8 @@ from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
 # An open call waits for a client's confirmation, a client's result, or the result of a client's `execute`.
 Need = Literal["confirmation", "result", "execution"]
 
+FORKED_IN_MID_TURN = "forked"  # A stop reason that only the row has, so that `wake` goes on with the turn.
+
 INBOX_TYPES = ("user.message", "user.interrupt")
 
 # Merely starting a model request is not progress: the reply may be what kills the harness.
@@ -74,6 +76,8 @@ def project(entries: list[Entry]) -> Projection:
                 result.opened.append(open_call("execution", entry.id))
             case "client.tool_result":
                 result.closed.append(open_call("execution", body["tool_use_id"]))
+            case "context.fork" if body["owes_reply"]:
+                result.stop_reason = FORKED_IN_MID_TURN
             case kind if kind in STATUS_AFTER:
                 result.status = STATUS_AFTER[kind]
                 result.stop_reason = body.get("stop_reason", {}).get("type")

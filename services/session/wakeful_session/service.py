@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from msgspec.structs import replace
+
+from wakeful.contracts.hands import MAIN, HandView, Origin
 from wakeful.contracts.session import (
     Append,
     Credential,
     Decision,
-    Hand,
     Lease,
     Policy,
     Preview,
@@ -18,23 +20,23 @@ from wakeful.contracts.session import (
 from wakeful.database import Database, open_database
 from wakeful.errors import LeaseLost, NotFound, Unavailable
 from wakeful.events import USAGE_COUNTS, Entry
-from wakeful.ids import new_id
 from wakeful.jsontext import dumps, loads
 from wakeful.tasks import in_background, repeat
 from wakeful_session import idempotency, log
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
 from wakeful_session.feed import Feed
+from wakeful_session.hands import Hands
 from wakeful_session.keys import Keys
 from wakeful_session.leases import Leases, primary_thread
 from wakeful_session.queries import MIGRATIONS, SQL
 
 
-class Sessions:
+class Sessions(Hands):
     """Implements `wakeful.contracts.session.SessionService`."""
 
     def __init__(self, database: Database) -> None:
-        self.database = database
+        super().__init__(database)
         self.feed = Feed(database)
         self.announcer = Announcer(database, self.feed)
         self.appender = Appender(database, self.announcer)
@@ -77,6 +79,7 @@ class Sessions:
             length=session["length"],
             revision=session["revision"],
             inbox=[log.Event(*queued).entry() for queued in session["inbox"]],
+            hands=[HandView(id, name, *map(loads, documents)) for id, name, *documents in session["hands"]],
         )
 
     async def get_events(self, session_id: str, start: int, stop: int) -> list[Entry]:
@@ -100,21 +103,6 @@ class Sessions:
     async def preview(self, preview: Preview) -> None:
         self.feed.preview(preview)
 
-    async def get_hand(self, session_id: str) -> Hand:
-        async with self.database.connection() as connection:
-            await connection.execute(SQL["add_hand"], session_id, new_id("hand"))
-            hand = await connection.fetchrow(SQL["hand"], session_id)
-        if hand is None:
-            raise LeaseLost(f"Session {session_id} has ended.")
-        return Hand(**hand)
-
-    async def record_incarnation(self, hand: Hand, boot_id: str) -> Hand:
-        await self.database.fetch(SQL["record_incarnation"], hand.id, hand.incarnation, boot_id)
-        return await self.get_hand(hand.session_id)
-
-    async def holders(self, hand_ids: list[str]) -> dict[str, str]:
-        return {row[0]: row[1] for row in await self.database.fetch(SQL["holders"], hand_ids)}
-
     async def get_policy(self, session_id: str) -> Policy:
         session = await self.database.fetchrow(SQL["policy"], session_id)
         if session is None:
@@ -127,6 +115,16 @@ class Sessions:
             [_credential(*row) for row in session["credentials"]],
             [Repository(id, **loads(document), has_token=token) for id, document, token in session["repositories"]],
         )
+
+    async def get_hand_policy(self, origin: Origin) -> Policy:
+        hand = await self.database.fetchrow(SQL["hand"], origin.hand_id)
+        if hand is None or hand["session_id"] != origin.session_id:
+            raise NotFound(f"The hand {origin.hand_id} has ended, or has been passed on.")
+        networking = loads(hand["networking"])
+        if origin.preparing:  # Other sessions will get the result.
+            return Policy(networking, {}, [], [], [])
+        policy = await self.get_policy(origin.session_id)
+        return replace(policy, networking=networking, repositories=policy.repositories if hand["name"] == MAIN else [])
 
     async def get_credential(self, credential_id: str) -> Credential:
         row = await self.database.fetchrow(
@@ -166,6 +164,7 @@ async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
             repeat(sessions.feed.poll, pause=1),
             repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),
+            repeat(sessions.collect, pause=2),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):
             yield sessions

@@ -1,20 +1,21 @@
 """A short memory for what is asked on every request. Its age is how long a change takes to reach another replica."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 SECONDS = 1
 
 
-class Recent(Generic[T]):
-    def __init__(self, load: Callable[[str], Coroutine[Any, Any, T]]) -> None:
+class Recent(Generic[K, T]):
+    def __init__(self, load: Callable[[K], Coroutine[Any, Any, T]]) -> None:
         self._load = load
-        self._entries: dict[str, asyncio.Task[T]] = {}
+        self._entries: dict[K, asyncio.Task[T]] = {}
 
-    async def get(self, key: str) -> T:
+    async def get(self, key: K) -> T:
         entry = self._entries.get(key)
         if entry is None:
             entry = self._entries[key] = asyncio.create_task(self._load(key))
@@ -24,7 +25,7 @@ class Recent(Generic[T]):
     def clear(self) -> None:
         self._entries.clear()
 
-    def _expire(self, key: str, entry: asyncio.Task[T]) -> None:
+    def _expire(self, key: K, entry: asyncio.Task[T]) -> None:
         def drop() -> None:
             if self._entries.get(key) is entry:
                 del self._entries[key]

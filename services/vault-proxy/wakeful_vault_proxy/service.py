@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager, closing, suppress
 from importlib.resources import files
 
 from wakeful import hosts
+from wakeful.contracts.hands import Origin
 from wakeful.contracts.sandbox import ToolCall, ToolOutput
 from wakeful.contracts.session import Credential, Policy, SessionService
 from wakeful.contracts.vault_proxy import McpListing, SandboxSetup
 from wakeful.database import Database, open_database
-from wakeful.errors import Unavailable
+from wakeful.errors import PermissionDenied, Unavailable
 from wakeful.events import error_object
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
@@ -40,7 +41,13 @@ class Vault:
     """Implements `wakeful.contracts.vault_proxy.VaultProxy`."""
 
     def __init__(
-        self, sessions: SessionService, database: Database, secrets: Secrets, authority: Authority, guard: Guard
+        self,
+        sessions: SessionService,
+        database: Database,
+        secrets: Secrets,
+        authority: Authority,
+        guard: Guard,
+        mirrors: dict[str, str],
     ) -> None:
         self.audit = Audit(sessions)
         self._sessions = sessions
@@ -48,7 +55,8 @@ class Vault:
         self._authority = authority
         self._guard = guard
         self._tokens = Tokens(secrets, sessions, guard)
-        self._proxy = Proxy(Accesses(sessions, secrets, authority), authority, guard, self.audit)
+        self._mirrors = mirrors
+        self._proxy = Proxy(Accesses(sessions, secrets, authority, mirrors.values()), authority, guard, self.audit)
         self._mcp = McpServers(McpPeers(sessions, self._tokens, guard, self.audit))
         self._calls = Calls(database, self._perform)
         self._connections: set[asyncio.Task[None]] = set()
@@ -57,6 +65,14 @@ class Vault:
         async with self._secrets.locked(secret_id):
             await self._secrets.put(secret_id, {**await self._secrets.get(secret_id), **fields})
         self._proxy.accesses.forget()
+
+    async def copy_token(self, repository_id: str, copy_id: str) -> None:
+        # Copied to anything that exists, a secret would go to that one's hosts. Nobody can choose a new id.
+        are_tokens = repository_id.startswith("sesrsc_") and copy_id.startswith("sesrsc_")
+        if not are_tokens or await self._sessions.still_wanted([repository_id, copy_id]) != [repository_id]:
+            raise PermissionDenied("A token is copied only from a repository that exists to one that is new.")
+        async with self._secrets.locked(copy_id):
+            await self._secrets.put(copy_id, await self._secrets.get(repository_id))
 
     async def discard_secrets(self, secret_ids: list[str]) -> None:
         for secret_id in set(secret_ids) - {ROOT}:
@@ -67,14 +83,15 @@ class Vault:
         credential = await self._sessions.get_credential(credential_id)
         return await validate(credential, await self._secrets.get(credential_id), self._tokens, self._guard)
 
-    async def sandbox_setup(self, session_id: str) -> SandboxSetup:
-        policy = await self._sessions.get_policy(session_id)
+    async def sandbox_setup(self, origin: Origin) -> SandboxSetup:
+        policy = await self._sessions.get_hand_policy(origin)
         in_use = variables(policy)
         return SandboxSetup(
-            {each.auth["secret_name"]: self._authority.placeholder(session_id, each.id) for each in in_use},
+            {each.auth["secret_name"]: self._authority.placeholder(origin.session_id, each.id) for each in in_use},
             self._authority.certificate + self._guard.extra_roots,
             policy.repositories,
             [error for each in in_use if (error := _unreachable_hosts(policy, each))],
+            self._mirrors,
         )
 
     async def list_mcp_tools(self, session_id: str, server: str) -> McpListing:
@@ -86,14 +103,8 @@ class Vault:
     async def cancel(self, call: ToolCall) -> ToolOutput:
         return await self._calls.output(call, cancel=True)
 
-    def accept(self, session_id: str, connection: socket.socket) -> None:
-        start_in(self._connections, self._proxy.serve(session_id, connection))
-
-    async def egress(self, session_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """For a sandbox service in this process."""
-        ours, theirs = socket.socketpair()
-        self.accept(session_id, ours)
-        return await asyncio.open_connection(sock=theirs, limit=2**18)
+    def accept(self, origin: Origin, connection: socket.socket) -> None:
+        start_in(self._connections, self._proxy.serve(origin, connection))
 
     async def sweep(self) -> None:
         await self._secrets.sweep(self._sessions)
@@ -150,7 +161,7 @@ async def open_vault(
         async with secrets.locked(ROOT):
             if not (root := await secrets.get(ROOT)):
                 await secrets.put(ROOT, root := new_root())
-        vault = Vault(sessions, database, secrets, Authority(root), guard)
+        vault = Vault(sessions, database, secrets, Authority(root), guard, settings.mirrors())
         try:
             async with in_background(
                 repeat(store.maintain, pause=1),

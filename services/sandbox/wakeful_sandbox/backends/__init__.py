@@ -1,26 +1,97 @@
-"""Backends make boxes and nothing else. Whatever happens inside a box is the hand's business."""
+"""Backends make boxes and nothing else. Whatever happens inside a box is the hand's business.
 
-import socket
-from typing import Protocol
+A package adds one by naming a subclass of `Backend` in the entry point group `wakeful.backends`.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
+
+from wakeful.contracts.hands import Recipe, Resources
+from wakeful.errors import InvalidRequest, SetupError
+from wakeful.jsontext import Json
+from wakeful.settings import Settings
+from wakeful_sandbox.hand.disk import OUT_OF_DISK
 
 
 class BoxFailed(Exception):
-    """The box could not be started. The message says why."""
+    """The box could not be made. The message says why."""
 
 
-class Backend(Protocol):
-    async def connect(self, box_id: str) -> socket.socket:
-        """A socket to the box's hand. The box is made, or started again with its files, if it is not running."""
+class Absent(SetupError):
+    """What the backend needs is not on this machine, so `auto` may choose another."""
 
-    async def why_stopped(self, box_id: str) -> str:
-        """The last words of a box whose hand never answered."""
 
+class Limits(NamedTuple):
+    cpus: float
+    memory_mb: int
+    processes: int
+    disk_mb: int
+
+
+class Workshop(Protocol):
+    """What a backend is lent while it prepares a recipe."""
+
+    limits: Limits
+
+    def say(self, progress: str) -> None: ...
+
+    def box(self) -> AbstractAsyncContextManager[str]:
+        """An id for a box that the backend is about to make. The box is destroyed on exit."""
+
+    async def run(self, box_id: str, script: str) -> None:
+        """Runs it with bash in that box, with a way out but no credentials. Raises `BoxFailed`, with its output."""
+
+
+class Backend(ABC):
+    """Any method raises `Unavailable` when it cannot tell: a box that cannot be reached is not a dead one."""
+
+    def __init__(self, settings: Settings, installation_id: str) -> None:
+        self.settings = settings
+        self.installation_id = installation_id
+
+    async def start(self) -> None:  # noqa: B027
+        """Raises `SetupError` if it cannot work here."""
+
+    async def check(self, recipe: Recipe) -> list[Json]:
+        """Raises `InvalidRequest` for what it cannot do. Returns its hands' own tools, if they have no shell."""
+        if recipe.image or recipe.packages or recipe.setup or recipe.env or recipe.resources != Resources():
+            raise InvalidRequest(f"wakeful: the backend {recipe.backend} takes no packages and no other options.")
+        return []
+
+    async def prepare(self, recipe: Recipe, workshop: Workshop) -> str:
+        """Names the template to make the recipe's boxes from. It is asked for every box, so it must cache."""
+        return ""
+
+    async def prune(self, wanted: Callable[[list[str]], Awaitable[list[str]]]) -> None:  # noqa: B027
+        """Removes the templates of recipes that are no longer used. `wanted` filters their keys."""
+
+    @abstractmethod
+    async def create(self, box_id: str, template: str, limits: Limits) -> None:
+        """Starts a box, which is never started again. Raises `BoxFailed`."""
+
+    @abstractmethod
+    async def connect(self, box_id: str, wire: asyncio.Protocol) -> None:
+        """Joins `wire` to the box's hand. Raises `ConnectionError` if that is not there."""
+
+    @abstractmethod
+    async def why_gone(self, box_id: str) -> str | None:
+        """How the box ended, such as "it ran out of memory". None while it runs."""
+
+    @abstractmethod
     async def boxes(self) -> list[str]:
         """This installation's boxes, running or not."""
 
-    async def is_running(self, box_id: str) -> bool: ...
+    @abstractmethod
+    async def destroy(self, box_id: str) -> None:
+        """Returns once nothing of the box runs, and does nothing if there is no such box."""
 
-    async def stop(self, box_id: str) -> None:
-        """Ends the box's processes, and keeps its files."""
 
-    async def destroy(self, box_id: str) -> None: ...
+def cause_of_exit(status: int | None, ran_out_of_memory: bool, last_words: str) -> str:
+    if status == OUT_OF_DISK:
+        return "it went on writing past its disk limit"
+    if status is None or status > 128:
+        return "it was killed after it ran out of memory" if ran_out_of_memory else "it was killed"
+    return " ".join(last_words.strip().splitlines()[-1:])[:500] or f"its hand exited with status {status}"

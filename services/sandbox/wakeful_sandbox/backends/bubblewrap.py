@@ -4,27 +4,22 @@ import os
 import shutil
 from pathlib import Path
 
-USER_ID = 1000
+from wakeful_sandbox.backends import program
+from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS, SCRATCH
+
 NOBODY = 65534
-HOME = "/home/agent"
-HAND_PARENT = "/opt/wakeful"
 
 # Each is kept in the box's folder on the host, under its key.
-SAVED_FOLDERS = {
-    "workspace": "/workspace",
-    "home": HOME,
-    "tmp": "/tmp",
-    "user": "/mnt/user",
-    "outputs": "/mnt/session/outputs",
-}
+FOLDERS = dict(zip(("workspace", "home", "tmp", "user", "outputs"), SAVED_FOLDERS, strict=True))
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # The box's own /etc. None of the host's accounts, names or settings are in it.
 ETC_FILES = {
-    "passwd": f"agent:x:{USER_ID}:{USER_ID}::{HOME}:/bin/bash\nnobody:x:{NOBODY}:{NOBODY}::/:/bin/false\n",
-    "group": f"agent:x:{USER_ID}:\nnogroup:x:{NOBODY}:\n",
+    "passwd": f"{program.ETC_LINES['passwd']}nobody:x:{NOBODY}:{NOBODY}::/:/bin/false\n",
+    "group": f"{program.ETC_LINES['group']}nogroup:x:{NOBODY}:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    "gitconfig": "[user]\nname = Agent\nemail = agent@localhost\n[init]\ndefaultBranch = main\n",
+    "gitconfig": program.ETC_LINES["gitconfig"],
 }
 
 # Listed one by one: the rest of /etc, and /usr/local/etc, hold passwords and tokens.
@@ -42,49 +37,40 @@ _PUBLIC_ETC = (
     "services",
     "ssl/certs",
 )
+# What systemd-run needs of our environment, or adds to it.
+HOST_VARIABLES = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "INVOCATION_ID")
 _PRIVATE_UNDER_USR = ("/usr/etc", "/usr/local/etc", "/usr/local/var", "/usr/local/src", "/usr/src")
 
-_ENVIRONMENT = {
-    "PATH": f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{HOME}/.local/bin",
-    "HOME": HOME,
-    "USER": "agent",
-    "SHELL": "/bin/bash",
-    "LANG": "C.UTF-8",
-    "TERM": "dumb",
-    "PAGER": "cat",
-}
-_MEMORY_FOLDER_BYTES = 256 * 2**20
 
-
-def command(box: Path, data_dir: Path, listener: int, info: int) -> list[str]:
+def command(
+    box: Path, packages: Path | None, data_dir: Path, listener: int, status: int, inner: list[str]
+) -> list[str]:
+    """Without `packages`, the box has a writable folder of its own for them. `inner` goes before the hand's command."""
     bwrap = shutil.which("bwrap") or "bwrap"
     outer: list[str] = []
-    source = box
+    source, packages_source = box, packages or box / "files" / "packages"
     if os.geteuid() == 0:
         # Mapped to root, the box would own the host's device files and read root's files under /usr, even
-        # without capabilities. So it runs as nobody, after an outer layer has put its folder within reach.
-        source = Path("/tmp/box")
-        outer = [bwrap, "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--bind", str(box), str(source)]
-        outer += ["--ro-bind", bwrap, "/tmp/bwrap", "--chdir", "/", shutil.which("setpriv") or "setpriv"]
-        outer += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-        bwrap = "/tmp/bwrap"
+        # without capabilities. So it runs as nobody, after an outer layer has put its folders within reach.
+        outer = [bwrap, "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--bind", str(box), "/tmp/box"]
+        outer += ["--bind", str(packages_source), "/tmp/packages", "--ro-bind", bwrap, "/tmp/bwrap", "--chdir", "/"]
+        outer += [shutil.which("setpriv") or "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        bwrap, source, packages_source = "/tmp/bwrap", Path("/tmp/box"), Path("/tmp/packages")
+    user, memory_folder = str(program.USER_ID), ("--size", str(program.MEMORY_FOLDER_BYTES), "--tmpfs")
     arguments = [
         *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--new-session"),
-        *("--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", "sandbox"),
-        *("--as-pid-1", "--info-fd", str(info), "--clearenv"),
-        *(word for name, value in _ENVIRONMENT.items() for word in ("--setenv", name, value)),
+        *("--uid", user, "--gid", user, "--hostname", "sandbox"),
+        *("--as-pid-1", "--json-status-fd", str(status), "--setenv", "PATH", PATH),
+        *(word for name in HOST_VARIABLES for word in ("--unsetenv", name)),
         *_system_mounts(data_dir),
         *(word for name in ETC_FILES for word in ("--ro-bind", f"{source}/etc/{name}", f"/etc/{name}")),
-        *(word for name, inside in SAVED_FOLDERS.items() for word in ("--bind", f"{source}/files/{name}", inside)),
-        *("--ro-bind", f"{source}/program", HAND_PARENT),
+        *(word for name, inside in FOLDERS.items() for word in ("--bind", f"{source}/files/{name}", inside)),
+        *("--ro-bind" if packages else "--bind", str(packages_source), PACKAGES),
         *("--proc", "/proc", "--dev", "/dev", "--symlink", "/tmp", "/var/tmp"),
-        *("--size", str(_MEMORY_FOLDER_BYTES), "--tmpfs", "/dev/shm"),
-        *("--size", str(_MEMORY_FOLDER_BYTES), "--tmpfs", "/run/wakeful"),
-        *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HAND_PARENT),
+        *(*memory_folder, "/dev/shm", *memory_folder, SCRATCH),
+        *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
     ]
-    # Without site packages, so that nothing the agent installs runs in a later hand.
-    hand = ["python3", "-EsSB", "-m", "hand", str(listener), box.name]
-    return [*outer, bwrap, *arguments, *hand]
+    return [*outer, bwrap, *arguments, *inner, *program.COMMAND, str(listener), box.name]
 
 
 def _system_mounts(data_dir: Path) -> list[str]:

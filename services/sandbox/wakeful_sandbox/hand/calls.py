@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import os
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from . import tools
-from .results import Json, text_result, with_notice
+from .live import Live
+from .results import Json, text_result
 from .shell import Shell
 
 OUTCOME_UNKNOWN = (
-    "The sandbox restarted while this call was open, so its outcome is unknown: it may have run in full, "
+    "The sandbox was replaced while this call was open, so its outcome is unknown: it may have run in full, "
     "in part or not at all. It was not run again. Check its effects before repeating it."
 )
-_RESTARTED = "The sandbox restarted. Its files were kept; its processes and shell state were not."
-_NOT_STARTED = "The user interrupted before this call started."
+NOT_STARTED = "The user interrupted before this call started."
 _ALREADY_LOGGED = "This call has run, and its result is in the log."
+_KEPT_OUTPUTS = 8  # of calls that are settled, for readers that are a little behind
 
 
 @dataclass
@@ -24,6 +25,7 @@ class _Call:
     position: int
     reads_only: bool
     cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+    live: Live = field(default_factory=Live)
     result: asyncio.Future[Json] = field(init=False)
 
 
@@ -31,29 +33,39 @@ class _Call:
 class _Lane:
     shell: Shell = field(default_factory=Shell)
     open_calls: list[_Call] = field(default_factory=list)
-    told_of_restart: bool = False
 
 
 class Calls:
-    def __init__(self) -> None:
-        self._boot_id = os.urandom(12).hex()
-        self._fence = 0
+    """`conclude` gets each result, and whether its call could change files, before the next call may start."""
+
+    def __init__(self, table: dict[str, tools.Tool], conclude: Callable[[Json, bool], Awaitable[Json]]) -> None:
+        self._table = table
+        self._conclude = conclude
         self._seen: set[str] = set()
         self._calls: dict[str, _Call] = {}
+        self._outputs: dict[str, Live] = {}
         self._lanes: dict[str, _Lane] = {}
+
+    @property
+    def are_running(self) -> bool:
+        return not all(call.result.done() for call in self._calls.values())
+
+    def held(self) -> dict[str, int]:
+        return {id: call.position for id, call in self._calls.items()}
+
+    def output(self, call_id: str) -> Live | None:
+        return self._calls[call_id].live if call_id in self._calls else self._outputs.get(call_id)
+
+    def cancel_all(self) -> None:
+        for call in self._calls.values():
+            call.cancelled.set()
 
     async def handle(self, request: Json) -> Json:
         """Nothing is awaited before a call is recorded, so two copies of it cannot both start."""
-        self._fence = max(self._fence, request["fence"])
-        if request["op"] == "hello":
-            return {"boot_id": self._boot_id}
-        if request["fence"] < self._fence:
-            return {"fenced": True}
-        self._calls = {
-            id: call
-            for id, call in self._calls.items()
-            if call.position >= request["settled"] or not call.result.done()
-        }
+        for id in [id for id, call in self._calls.items() if call.position < request["settled"] and call.result.done()]:
+            self._outputs[id] = self._calls.pop(id).live
+        while len(self._outputs) > _KEPT_OUTPUTS:
+            del self._outputs[next(iter(self._outputs))]
         if request["id"] not in self._seen:
             self._seen.add(request["id"])
             self._admit(request)
@@ -65,7 +77,8 @@ class Calls:
         return await call.result
 
     def _admit(self, request: Json) -> None:
-        call = self._calls[request["id"]] = _Call(request["position"], tools.reads_only(request["name"]))
+        tool = self._table.get(request["name"])
+        call = self._calls[request["id"]] = _Call(request["position"], bool(tool and tool.reads_only))
         if request["lane"] not in self._lanes:
             self._lanes[request["lane"]] = _Lane()
         lane = self._lanes[request["lane"]]
@@ -79,13 +92,9 @@ class Calls:
         if earlier:
             await asyncio.wait(earlier)
         if request["may_have_run"]:
-            result = text_result(OUTCOME_UNKNOWN, is_error=True)
-        elif call.cancelled.is_set():
-            result = text_result(_NOT_STARTED, is_error=True)
-        else:
-            context = tools.Context(request["id"], lane.shell, call.cancelled)
-            result = await tools.run(request["name"], request["input"], context)
-        if request["restarted"] and not lane.told_of_restart:
-            lane.told_of_restart = True
-            return with_notice(_RESTARTED, result)
-        return result
+            return await self._conclude(text_result(OUTCOME_UNKNOWN, is_error=True), False)
+        if call.cancelled.is_set():
+            return await self._conclude(text_result(NOT_STARTED, is_error=True), False)
+        context = tools.Context(request["id"], lane.shell, call.cancelled, call.live)
+        result = await tools.run(self._table, request["name"], request["input"], context)
+        return await self._conclude(result, not call.reads_only)

@@ -8,17 +8,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from .live import CONTINUATION_BYTES, Live
+
 MAX_SAVED_BYTES = 16 * 2**20
 
 _READ_BYTES = 2**20  # No pipe holds more, so one read takes all that was written before it.
 _STRAGGLER_SECONDS = 0.03
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class Capture:
     """Keeps the first and the last `keep` bytes. Output beyond the first also goes to `save_as`, up to a cap."""
 
-    def __init__(self, descriptor: int, keep: int, save_as: str | None = None) -> None:
+    def __init__(self, descriptor: int, keep: int, save_as: str | None = None, live: Live | None = None) -> None:
+        self._live = live
         self.size = 0
         self.overflowed = asyncio.Event()
         self._descriptor: int | None = descriptor
@@ -63,7 +65,7 @@ class Capture:
             return self.start()
         self._save(b"")
         start = _decode(self._start[: limit // 2], is_whole=False)
-        end = _decode(self._end[-(limit // 2) :].lstrip(_CONTINUATION_BYTES), is_whole=True)
+        end = _decode(self._end[-(limit // 2) :].lstrip(CONTINUATION_BYTES), is_whole=True)
         left_out = f"About {self.size - limit:,} of {self.size:,} bytes are left out here."
         if self._save_as and self._saved:
             part = "All of it is" if self._saved == self.size else f"The first {self._saved:,} bytes are"
@@ -85,6 +87,8 @@ class Capture:
             if self.size + len(data) > self._keep:
                 self.overflowed.set()
                 self._save(data)
+            if self._live:
+                self._live.add(data)
             self.size += len(data)
             self._start += data[: self._keep - len(self._start)]
             self._end = (self._end + data[-self._keep :])[-self._keep :]

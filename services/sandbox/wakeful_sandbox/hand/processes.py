@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+BASH = ["bash", "--noprofile", "--norc"]
+
+_DYING_SECONDS = 5
 
 _running: dict[int, Process] = {}
 
@@ -36,7 +42,47 @@ class Process:
 def spawn(command: list[str], **options: Any) -> Process:
     process = Process(subprocess.Popen(command, start_new_session=True, **options))
     _running[process.popen.pid] = process
+    # At the memory limit, the kernel then kills a command and not the hand.
+    with suppress(OSError), open(f"/proc/{process.popen.pid}/oom_score_adj", "w") as score:
+        score.write("1000")
     return process
+
+
+def commands() -> list[str]:
+    """The command lines of what the agent has started, which leaves out our own shells."""
+    lines = []
+    for pid in _others():
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            lines.append(file.read(200).replace(b"\0", b" ").decode(errors="replace").strip())
+    return [line for line in lines if line and line != " ".join(BASH)]
+
+
+async def end_all(grace: float) -> None:
+    """Everything in the box but us. A database gets `grace` seconds to put its files in order."""
+    assert os.getpid() == 1
+    clock = asyncio.get_running_loop().time
+    for how, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _DYING_SECONDS)):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(-1, how)
+        deadline = clock() + seconds
+        while _others() and clock() < deadline:
+            await asyncio.sleep(0.005)
+
+
+def open_files() -> Iterator[str]:
+    for pid in _others():
+        with suppress(OSError):
+            yield from [f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd")]
+
+
+def mapped_for_writing() -> set[bytes]:
+    """Files that can change with no event and no new time."""
+    paths: set[bytes] = set()
+    for pid in _others():
+        with suppress(OSError), open(f"/proc/{pid}/maps", "rb", buffering=0) as maps:
+            if b"w-s " in (text := maps.readall()):
+                paths.update(re.findall(rb" .w.s [^/\n]+(/.*)", text))
+    return paths
 
 
 def reap() -> None:
@@ -56,6 +102,16 @@ async def first_of(events: list[asyncio.Event], timeout: float) -> None:
 
 def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _others() -> list[int]:
+    """Those that we may signal. A backend's own helpers run as another user."""
+    ours = []
+    for pid in _pids():
+        with suppress(OSError):
+            os.kill(pid, 0)
+            ours.append(pid)
+    return [pid for pid in ours if pid != os.getpid()]
 
 
 def _session_of(pid: int) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import os
 import re
 import shutil
@@ -11,10 +12,10 @@ from contextlib import suppress
 
 from . import processes
 from .capture import Capture
-from .results import Json
+from .results import HOME, Json
 
 _GIT_SECONDS = 900
-_CLONED = os.path.expanduser("~/.local/state/wakeful/cloned")
+_CLONED = f"{HOME}/.local/state/wakeful/cloned"
 _RETRY_PAUSES = (1, 2, 4, 8)  # Enough for the proxy to restart.
 _BROKEN_CONNECTION = re.compile(r"EOF|RPC failed|CONNECT|[Cc]onnection|Empty reply|recv|gnutls|SSL|error: 503")
 
@@ -25,7 +26,8 @@ class _GitFailed(Exception):
 
 async def clone(repository: Json) -> Json | None:
     """The step that failed and git's words, if one did. Once cloned, the folder is the agent's to move or remove."""
-    folder, done = repository["mount_path"], os.path.join(_CLONED, repository["id"])
+    folder = repository["mount_path"]
+    done = os.path.join(_CLONED, hashlib.sha256(folder.encode()).hexdigest()[:32])  # A fork's has another id.
     if os.path.exists(done) or (os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder))):
         return None
     for pause in (*_RETRY_PAUSES, None):

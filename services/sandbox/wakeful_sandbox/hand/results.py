@@ -7,7 +7,14 @@ from typing import Any
 Json = dict[str, Any]
 
 WORKSPACE = "/workspace"
+HOME = "/home/agent"
+SAVED_FOLDERS = (WORKSPACE, HOME, "/tmp", "/mnt/user", "/mnt/session/outputs")
+PACKAGES = "/opt/packages"  # Where an environment's packages are installed, other than by apt.
 SCRATCH = "/run/wakeful"
+
+# For a backend that cannot pass a socket in. Commands can reach this one, so it takes a key.
+ADDRESS = "\0wakeful-hand"
+KEY_VARIABLE = "WAKEFUL_HAND_KEY"
 
 
 class ToolError(Exception):
@@ -24,3 +31,8 @@ def media_result(kind: str, base64_data: str) -> Json:
 
 def with_notice(notice: str, result: Json) -> Json:
     return {**result, "text": f"[{notice}]\n{result['text']}"}
+
+
+def with_problem(problem: str, result: Json) -> Json:
+    text = result["text"].removesuffix("\n")
+    return {**result, "text": f"{text}\n[{problem}]".lstrip("\n"), "is_error": True}

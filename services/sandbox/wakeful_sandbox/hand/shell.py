@@ -11,12 +11,14 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import suppress
 
 from . import processes
 from .capture import Capture
+from .live import Live
 from .results import SCRATCH, WORKSPACE, Json, text_result
 
 MAX_TIMEOUT_MS = 295_000
@@ -35,11 +37,12 @@ _WRAPPER = (
 
 
 class Shell:
-    def __init__(self) -> None:
+    def __init__(self, saves_long_output: bool = True) -> None:
+        self._saves_long_output = saves_long_output
         self._bash: _Bash | None = None
         self._ended: list[processes.Process] = []  # Shells that have exited, whose jobs may run on.
 
-    async def run(self, command: str, call_id: str, timeout: float, cancelled: asyncio.Event) -> Json:
+    async def run(self, command: str, call_id: str, timeout: float, cancelled: asyncio.Event, live: Live) -> Json:
         if complaint := _open_substitution(command):
             return text_result(complaint, is_error=True)
         notice = ""
@@ -51,7 +54,8 @@ class Shell:
         try:
             with open(f"{folder}/command", "wb") as file:
                 file.write(command.encode() + b"\n")
-            stdout, stderr = (_capture(folder, name, call_id) for name in ("stdout", "stderr"))
+            save_as = f"{_SAVED_OUTPUT}/{call_id}" if self._saves_long_output else None
+            stdout, stderr = (_capture(folder, name, save_as, live) for name in ("stdout", "stderr"))
             bash.send(call_id, _WRAPPER.format(call_id=call_id, folder=folder))
             await processes.first_of([bash.answered, bash.process.exited, cancelled], timeout)
             status, footer = await self._conclude(bash, timeout, cancelled)
@@ -77,7 +81,8 @@ class Shell:
 
     async def _conclude(self, bash: _Bash, timeout: float, cancelled: asyncio.Event) -> tuple[int | None, str]:
         if bash.answered.is_set():
-            return bash.status, f"[Exit status {bash.status}]" if bash.status else ""
+            hint = ": killed, as happens at the memory limit" if bash.status == 128 + signal.SIGKILL else ""
+            return bash.status, f"[Exit status {bash.status}{hint}]" if bash.status else ""
         if bash.process.exited.is_set():
             code = bash.process.popen.returncode
             self._discard()
@@ -97,7 +102,7 @@ class Shell:
 class _Bash:
     def __init__(self) -> None:
         self.process = processes.spawn(
-            ["bash", "--noprofile", "--norc"],
+            processes.BASH,
             cwd=WORKSPACE,
             bufsize=0,
             stdin=subprocess.PIPE,
@@ -142,10 +147,10 @@ def _open_substitution(command: str) -> str:
     return check.stderr.decode(errors="replace")[:MAX_OUTPUT_BYTES] if check.returncode else ""
 
 
-def _capture(folder: str, name: str, call_id: str) -> Capture:
+def _capture(folder: str, name: str, save_as: str | None, live: Live) -> Capture:
     os.mkfifo(f"{folder}/{name}")
     descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK)
-    return Capture(descriptor, MAX_OUTPUT_BYTES, save_as=f"{_SAVED_OUTPUT}/{call_id}.{name}")
+    return Capture(descriptor, MAX_OUTPUT_BYTES, save_as and f"{save_as}.{name}", live)
 
 
 def _open_and_close(pipe: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from . import files, search
+from .live import Live
 from .results import WORKSPACE, Json, ToolError, text_result
 from .shell import MAX_TIMEOUT_MS, Shell
 
@@ -20,10 +21,13 @@ class Context:
     call_id: str
     shell: Shell
     cancelled: asyncio.Event
+    live: Live
 
 
 @dataclass
-class _Tool:
+class Tool:
+    """`run` takes a `Context`, and the checked input as keywords."""
+
     run: Callable[..., Awaitable[Json]]
     required: dict[str, type]
     optional: dict[str, type] = field(default_factory=dict)
@@ -42,7 +46,7 @@ async def _bash(context: Context, command: str = "", restart: bool = False, time
             raise ToolError("command: is required unless `restart` is true.")
         return text_result("The shell was restarted.")
     timeout = min(timeout_ms or MAX_TIMEOUT_MS, MAX_TIMEOUT_MS) / 1000
-    return await context.shell.run(command, context.call_id, timeout, context.cancelled)
+    return await context.shell.run(command, context.call_id, timeout, context.cancelled, context.live)
 
 
 async def _read(_: Context, file_path: str, view_range: list[int] | None = None) -> Json:
@@ -68,24 +72,22 @@ async def _grep(context: Context, pattern: str, path: str = "") -> Json:
     return await search.grep(pattern, _resolve(path), context.cancelled)
 
 
-_TOOLS = {
-    "bash": _Tool(_bash, {}, {"command": str, "restart": bool, "timeout_ms": int}),
-    "read": _Tool(_read, {"file_path": str}, {"view_range": list}, reads_only=True),
-    "write": _Tool(_write, {"file_path": str, "content": str}),
-    "edit": _Tool(_edit, {"file_path": str, "old_string": str, "new_string": str}, {"replace_all": bool}),
-    "glob": _Tool(_glob, {"pattern": str}, {"path": str}, reads_only=True),
-    "grep": _Tool(_grep, {"pattern": str}, {"path": str}, reads_only=True),
+SHELL_TOOLS = {
+    "bash": Tool(_bash, {}, {"command": str, "restart": bool, "timeout_ms": int}),
+    "read": Tool(_read, {"file_path": str}, {"view_range": list}, reads_only=True),
+    "write": Tool(_write, {"file_path": str, "content": str}),
+    "edit": Tool(_edit, {"file_path": str, "old_string": str, "new_string": str}, {"replace_all": bool}),
+    "glob": Tool(_glob, {"pattern": str}, {"path": str}, reads_only=True),
+    "grep": Tool(_grep, {"pattern": str}, {"path": str}, reads_only=True),
 }
 
 
-def reads_only(name: str) -> bool:
-    return name in _TOOLS and _TOOLS[name].reads_only
-
-
-async def run(name: str, input: Json, context: Context) -> Json:
+async def run(table: dict[str, Tool], name: str, input: Json, context: Context) -> Json:
     """Never raises: a call without a result would leave its session waiting."""
+    if name not in table:
+        return text_result(f"This sandbox has no tool named {name}.", is_error=True)
     try:
-        return await _TOOLS[name].run(context, **_checked(_TOOLS[name], input))
+        return await table[name].run(context, **_checked(table[name], input))
     except ToolError as error:
         return text_result(str(error), is_error=True)
     except OSError as error:
@@ -94,7 +96,7 @@ async def run(name: str, input: Json, context: Context) -> Json:
         return text_result(f"{name} failed: {error!r}", is_error=True)
 
 
-def _checked(tool: _Tool, input: Json) -> Json:
+def _checked(tool: Tool, input: Json) -> Json:
     fields = {**tool.required, **tool.optional}
     given = {name: value for name, value in input.items() if value is not None}
     for name, value in given.items():

@@ -17,7 +17,15 @@ WINDOW = 256 * 1024
 MAX_PEER_STREAMS = 1024
 
 _HEADER = struct.Struct("!BII")
+_LENGTH = struct.Struct("!I")
 OPEN, END, CREDIT, RESET = 1, 2, 4, 8
+
+# The first byte of a stream that a hand opens.
+EGRESS, SAVE, RESTORE = b"E", b"S", b"R"
+
+
+def message(data: bytes) -> bytes:
+    return _LENGTH.pack(len(data)) + data
 
 
 class StreamClosed(ConnectionError):
@@ -26,7 +34,7 @@ class StreamClosed(ConnectionError):
 
 class Stream:
     def __init__(self, wire: Wire, number: int, opened: bool) -> None:
-        self._wire = wire
+        self.wire = wire
         self._number = number
         self._opened = opened
         self._unread = bytearray()
@@ -36,17 +44,17 @@ class Stream:
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
 
-    async def read(self) -> bytes:
+    async def read(self, most: int = WINDOW) -> bytes:
         """Some bytes, or none once the other end has ended its direction."""
         while not self._unread and not self._got_end:
             self._raise_if_aborted()
             self._readable.clear()
             await self._readable.wait()
-        data = bytes(self._unread)
-        self._unread.clear()
+        data = bytes(self._unread[:most])
+        del self._unread[:most]
         self._owed_credit += len(data)
         if self._owed_credit >= WINDOW // 4 and not self._got_end:  # Each frame costs both ends a wake-up.
-            self._wire.send(CREDIT, self._number, count=self._owed_credit)
+            self.wire.send(CREDIT, self._number, count=self._owed_credit)
             self._owed_credit = 0
         return data
 
@@ -57,6 +65,13 @@ class Stream:
             if len(whole) > limit:
                 raise ValueError(f"a message is larger than {limit} bytes")
         return bytes(whole)
+
+    async def read_message(self, limit: int) -> bytes:
+        """What the other end gave to `message`."""
+        (size,) = _LENGTH.unpack(await self._read_exactly(_LENGTH.size))
+        if size > limit:
+            raise ValueError(f"a message is larger than {limit} bytes")
+        return await self._read_exactly(size)
 
     async def write(self, data: bytes, end: bool = False) -> None:
         rest = memoryview(data)
@@ -71,7 +86,7 @@ class Stream:
             self._sent_end = end and not rest
             flags = (0 if self._opened else OPEN) | (END if self._sent_end else 0)
             self._opened = True
-            self._wire.send(flags, self._number, bytes(part))
+            self.wire.send(flags, self._number, bytes(part))
             if not rest:
                 return
 
@@ -81,9 +96,9 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         """Frees the stream, and tells the other end if it was left unfinished."""
         if self._opened and not self._aborted and not (self._sent_end and self._got_end):
-            self._wire.send(RESET, self._number)
+            self.wire.send(RESET, self._number)
         self.abort()
-        self._wire.forget(self._number)
+        self.wire.forget(self._number)
 
     def receive(self, flags: int, count: int, data: bytes) -> bool:
         """Whether the frame kept to the rules."""
@@ -104,6 +119,15 @@ class Stream:
         self._aborted = True
         self._readable.set()
         self._writable.set()
+
+    async def _read_exactly(self, size: int) -> bytes:
+        parts = []
+        while size:
+            parts.append(await self.read(size))
+            if not parts[-1]:
+                raise StreamClosed("the stream ended inside a message")
+            size -= len(parts[-1])
+        return b"".join(parts)
 
     def _raise_if_aborted(self) -> None:
         if self._aborted:
@@ -129,7 +153,8 @@ class Wire(asyncio.Protocol):
         return stream
 
     def close(self) -> None:
-        self._transport.abort()
+        if self.is_connected:
+            self._transport.abort()
         self.connection_lost(None)
 
     def send(self, flags: int, number: int, data: bytes = b"", count: int = 0) -> None:

@@ -9,7 +9,6 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful_session.api import (
     agents,
     control,
@@ -17,26 +16,33 @@ from wakeful_session.api import (
     environments,
     errors,
     events,
+    forks,
+    hands,
     log_routes,
+    ports,
     repositories,
     sessions,
     tenancy,
     vaults,
 )
+from wakeful_session.api.caller import Peers
 from wakeful_session.service import Sessions
 
 
-def create_app(service: Sessions, vault: VaultProxy, hmac_key: str) -> FastAPI:
+def create_app(service: Sessions, peers: Peers, hmac_key: str) -> FastAPI:
     # The interactive docs pages would load scripts from a CDN.
     app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.sessions, app.state.vault, app.state.hmac_key = service, vault, hmac_key.encode()
-    app.state.proxy_slots = asyncio.Semaphore(3)
+    app.state.sessions, app.state.peers, app.state.hmac_key = service, peers, hmac_key.encode()
+    app.state.peer_slots = asyncio.Semaphore(3)
     errors.install(app)
     for module in (
         events,
         sessions,
         log_routes,
         control,
+        forks,
+        hands,
+        ports,
         agents,
         environments,
         repositories,
@@ -70,7 +76,9 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
     config = uvicorn.Config(
         app,
         http="httptools",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=2**20,
+        ws_per_message_deflate=False,
         lifespan="off",
         access_log=False,
         log_config=None,

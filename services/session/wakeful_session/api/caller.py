@@ -10,11 +10,14 @@ from typing import Annotated, Any
 from asyncpg import Record
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from starlette.requests import HTTPConnection
 
+from wakeful import handoff
+from wakeful.contracts.sandbox import Port, SandboxService
 from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.database import Connection
 from wakeful.errors import AuthenticationFailed, InvalidRequest, NotFound, PermissionDenied, TooLarge, Unavailable
-from wakeful.jsontext import dumps, loads_untrusted
+from wakeful.jsontext import dumps, loads, loads_untrusted
 from wakeful_session import idempotency
 from wakeful_session.api import roles
 from wakeful_session.log import Event, Write
@@ -33,6 +36,13 @@ def json_response(body: object) -> Response:
 
 
 @dataclass
+class Peers:
+    vault: VaultProxy
+    sandbox: SandboxService
+    ports: handoff.Connect[Port]
+
+
+@dataclass
 class Transaction:
     connection: Connection
     workspace: int
@@ -47,9 +57,10 @@ class Transaction:
 
 @dataclass
 class _Caller:
-    request: Request
+    request: HTTPConnection
     sessions: Sessions
     vault: VaultProxy
+    sandbox: SandboxService
     key: Record
 
     @property
@@ -66,8 +77,9 @@ class _Caller:
                 body = await change(transaction)
                 response = dumps(body)
                 if key:
-                    created = body.get("id") if isinstance(body, dict) else None
-                    await key.record(connection, response, self.request.path_params.get("session_id", created))
+                    is_session = isinstance(body, dict) and body.get("type") == "session"
+                    quoted = loads(response)["id"] if is_session else self.request.path_params.get("session_id")
+                    await key.record(connection, response, quoted)
         for write, logged in transaction.appended:
             self.sessions.announcer.appended(write, logged)
         if transaction.discarded_secrets:
@@ -75,14 +87,14 @@ class _Caller:
                 await self.vault.discard_secrets(transaction.discarded_secrets)
         return Response(response, media_type="application/json")
 
-    async def commit_with_secrets(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
-        """For a change that waits on the vault proxy. Only a few may, or a slow proxy would take the whole pool."""
-        async with self.request.app.state.proxy_slots:
+    async def commit_with_peer(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
+        """For a change that waits on another service. Only a few may, or a slow one would take the whole pool."""
+        async with self.request.app.state.peer_slots:
             return await self.commit(change)
 
     async def _idempotency_key(self) -> idempotency.Key | None:
         value = self.request.headers.get("idempotency-key")
-        if value is None or self.request.method != "POST":
+        if value is None or not isinstance(self.request, Request) or self.request.method != "POST":
             return None
         if not 0 < len(value) <= _MAX_KEY_LENGTH:
             raise InvalidRequest(f"Idempotency-Key: must have 1 to {_MAX_KEY_LENGTH} characters.")
@@ -91,12 +103,12 @@ class _Caller:
         return idempotency.Key(self.workspace, value, hmac.digest(self.request.app.state.hmac_key, asked, "sha256"))
 
 
-async def _caller(request: Request) -> _Caller:
+async def caller_of(request: HTTPConnection) -> _Caller:
     state = request.app.state
-    return _Caller(request, state.sessions, state.vault, request.state.key)
+    return _Caller(request, state.sessions, state.peers.vault, state.peers.sandbox, request.state.key)
 
 
-Caller = Annotated[_Caller, Depends(_caller)]
+Caller = Annotated[_Caller, Depends(caller_of)]
 
 
 class _JsonRequest(Request):
@@ -128,27 +140,21 @@ class Route(APIRoute):
 
         async def guarded(original: Request) -> Response:
             request = _JsonRequest(original.scope, original.receive)
-            key = request.state.key = await _authenticate(request)
-            self.check_headers(request)
-            roles.check(key["role"], request.method, self.path)
-            if not self.path.startswith(_UNCOUNTED_ROUTES):
-                request.app.state.sessions.keys.count_request(key["key"], key["requests_per_minute"])
-            if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
-                raise InvalidRequest("The URL contains a NUL character.")
+            await admit(request, request.method, self.path, self.check_headers)
             if request.method == "POST":
                 await request.read_within_limits()
             return await handle(request)
 
         return guarded
 
-    def check_headers(self, request: Request) -> None:
+    def check_headers(self, request: HTTPConnection) -> None:
         pass
 
 
 class HostedRoute(Route):
     """A route of the hosted API, which asks for the same headers, in the same order."""
 
-    def check_headers(self, request: Request) -> None:
+    def check_headers(self, request: HTTPConnection) -> None:
         betas = ",".join(request.headers.getlist("anthropic-beta")).replace(" ", "").split(",")
         if BETA not in betas:
             raise NotFound(f"anthropic-beta: this route needs the header `anthropic-beta: {BETA}`.")
@@ -156,7 +162,20 @@ class HostedRoute(Route):
             raise InvalidRequest("anthropic-version: this header is required.")
 
 
-async def _authenticate(request: Request) -> Record:
+async def admit(
+    request: HTTPConnection, method: str, route: str, check_headers: Callable[[HTTPConnection], None] | None = None
+) -> None:
+    key = request.state.key = await _authenticate(request)
+    if check_headers:
+        check_headers(request)
+    roles.check(key["role"], method, route)
+    if not route.startswith(_UNCOUNTED_ROUTES):
+        request.app.state.sessions.keys.count_request(key["key"], key["requests_per_minute"])
+    if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
+        raise InvalidRequest("The URL contains a NUL character.")
+
+
+async def _authenticate(request: HTTPConnection) -> Record:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     offered = request.headers.get("x-api-key") or (bearer.strip() if scheme.lower() == "bearer" else "")
     if not offered:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from wakeful import hosts
 from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
-from wakeful_session.api.fields import Body, HostPattern, NotBlank, Recognisable, Token, Url
+from wakeful_session.api.fields import Body, HostPattern, NotBlank, Recognisable, Token, Url, VariableName
 from wakeful_session.api.paging import Moment
 
 SecretFields = dict[str, str | None]
@@ -19,16 +19,11 @@ _Expiry = Annotated[Moment, Field(strict=False)]
 _Text = Annotated[str, StringConstraints(max_length=2048)]
 _Value = Annotated[str, StringConstraints(max_length=65_536), Recognisable]
 
-# The sandbox sets these itself, or would break if they held a placeholder.
-_RESERVED_NAME = re.compile(
-    r"PATH|HOME|USER|SHELL|LANG|TERM|IFS|PWD|BASH_ENV|NODE_OPTIONS|APT_CONFIG|PIP_CERT|LD_\w+|WAKEFUL_CALL_ID"
-    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_FILE|\w+_CA_BUNDLE|\w+_CAINFO|NODE_EXTRA_CA_CERTS|NPM_CONFIG_CAFILE",
-    re.IGNORECASE,
-)
+_NO_PLACE_FOR_A_PLACEHOLDER = re.compile(r"PATH|SHELL|LANG|TERM|IFS|BASH_ENV|NODE_OPTIONS|LD_\w+", re.IGNORECASE)
 
 
-def _free_name(name: str) -> str:
-    if _RESERVED_NAME.fullmatch(name):
+def _harmless(name: str) -> str:
+    if _NO_PLACE_FOR_A_PLACEHOLDER.fullmatch(name):
         raise ValueError(f"the sandbox needs {name} for itself")
     return name
 
@@ -150,9 +145,7 @@ class VariableUpdate(Body):
 
 
 class VariableCreate(VariableUpdate):
-    secret_name: Annotated[
-        str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,254}$"), AfterValidator(_free_name)
-    ]
+    secret_name: Annotated[VariableName, AfterValidator(_harmless)]
     secret_value: _Value
     networking: Annotated[AnyHost | ListedHosts, _BY_TYPE]
 

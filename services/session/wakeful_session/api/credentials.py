@@ -69,7 +69,7 @@ async def create_credential(caller: Caller, vault_id: str, body: CredentialCreat
         created = await CREDENTIALS.insert(transaction, new_id("vcrd"), body.applied_to({}, auth), vault_id=vault_id)
         return await _with_secret(caller, transaction, created, secret)
 
-    return await caller.commit_with_secrets(create)
+    return await caller.commit_with_peer(create)
 
 
 @router.get("")
@@ -99,7 +99,7 @@ async def update_credential(caller: Caller, vault_id: str, credential_id: str, b
         saved = await CREDENTIALS.save(transaction, credential, body.applied_to(current, auth))
         return await _with_secret(caller, transaction, saved, secret) if secret else render(saved)
 
-    return await caller.commit_with_secrets(update)
+    return await caller.commit_with_peer(update)
 
 
 @router.post("/{credential_id}/archive")

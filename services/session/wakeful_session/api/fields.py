@@ -1,5 +1,6 @@
 """Building blocks of request models."""
 
+import re
 from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
@@ -8,6 +9,13 @@ from wakeful import hosts
 from wakeful.errors import InvalidRequest, not_supported
 
 MAX_INTEGER = 2**31 - 1
+
+# The sandbox sets these itself, and its way out depends on them.
+_RESERVED_NAME = re.compile(
+    r"HOME|USER|PWD|APT_CONFIG|PIP_CERT|WAKEFUL_CALL_ID"
+    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_FILE|\w+_CA_BUNDLE|\w+_CAINFO|NODE_EXTRA_CA_CERTS|NPM_CONFIG_CAFILE",
+    re.IGNORECASE,
+)
 
 
 class Body(BaseModel):
@@ -60,6 +68,12 @@ def _url(url: str) -> str:
     return url
 
 
+def _free_name(name: str) -> str:
+    if _RESERVED_NAME.fullmatch(name):
+        raise ValueError(f"the sandbox needs {name} for itself")
+    return name
+
+
 def _recognisable(secret: str) -> str:
     if len(secret.strip()) < 8:
         raise ValueError("must have 8 characters or more, so that an echo of it can be told from other text")
@@ -75,6 +89,8 @@ Token = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16_38
 NotBlank = AfterValidator(_not_blank)
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 Name = Annotated[str, StringConstraints(max_length=256), NotBlank]
+HandName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,31}$")]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,254}$"), AfterValidator(_free_name)]
 Description = Annotated[str, StringConstraints(max_length=2048)]
 Version = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
 MetadataPatch = dict[str, str | None] | None

@@ -22,7 +22,7 @@ from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/log", tags=["wakeful"], route_class=Route)
 
-_HARNESS_PREFIXES = ("agent.", "session.", "span.", "model.", "context.", "call.", "client.")
+_HARNESS_PREFIXES = ("agent.", "session.", "span.", "model.", "context.", "call.", "client.", "sandbox.")
 _DEFAULT_NEIGHBOURS = 10
 
 _Position = Annotated[int, Field(ge=-(2**53), le=2**53)]

@@ -127,7 +127,7 @@ async def update_resource(caller: Caller, session_id: str, resource_id: str, bod
         await caller.vault.save_secret(resource_id, {"token": body.authorization_token})
         return _render_row(resource)
 
-    return await caller.commit_with_secrets(rotate)
+    return await caller.commit_with_peer(rotate)
 
 
 @router.delete("/{resource_id}")

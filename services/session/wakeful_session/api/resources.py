@@ -9,6 +9,9 @@ from wakeful.errors import InvalidRequest, NotFound
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.log import timestamp
+from wakeful_session.projection import calls_needing
+
+LockMode = Literal["KEY SHARE", "SHARE", "NO KEY UPDATE"]
 
 
 @dataclass
@@ -26,18 +29,14 @@ class Resource:
     async def reread(self, transaction: Transaction, id: str) -> Record:
         return self._found(await transaction.connection.fetchrow(self._by_id, transaction.workspace, id), id)
 
-    async def lock(
-        self, transaction: Transaction, id: str, mode: Literal["SHARE", "NO KEY UPDATE"] = "NO KEY UPDATE"
-    ) -> Record:
+    async def lock(self, transaction: Transaction, id: str, mode: LockMode = "NO KEY UPDATE") -> Record:
         # Locked apart from reading: after waiting for a lock, Postgres would not look at joined rows anew.
         await transaction.connection.execute(
             f"SELECT FROM {self.noun}s WHERE workspace = $1 AND id = $2 FOR {mode}", transaction.workspace, id
         )
         return await self.reread(transaction, id)
 
-    async def lock_unarchived(
-        self, transaction: Transaction, id: str, mode: Literal["SHARE", "NO KEY UPDATE"] = "NO KEY UPDATE"
-    ) -> Record:
+    async def lock_unarchived(self, transaction: Transaction, id: str, mode: LockMode = "NO KEY UPDATE") -> Record:
         row = await self.lock(transaction, id, mode)
         if row["archived_at"]:
             raise InvalidRequest(f"The {self.noun} {id} is archived.")
@@ -95,8 +94,13 @@ SESSIONS = Resource(
     "session",
     """
     SELECT *, statement_timestamp() AS read_at,
-        (SELECT document FROM agent_versions
-            WHERE agent_id = sessions.agent_id AND version = agent_version) AS agent,
+        coalesce(own_agent, (
+            SELECT document FROM agent_versions WHERE agent_id = sessions.agent_id AND version = agent_version
+        )) AS agent,
+        ARRAY(
+            SELECT ROW(name, environment_id, box IS NOT NULL AND archived_at IS NULL, checkpoint) FROM hands
+            WHERE holder = key AND held_until IS NULL ORDER BY name <> 'main', name
+        ) AS hands,
         (SELECT count(*) FROM inbox WHERE session = key) AS queued_events,
         ARRAY(
             SELECT ROW(id, created_at, updated_at, document) FROM resources WHERE session = key ORDER BY created_at
@@ -105,6 +109,13 @@ SESSIONS = Resource(
     FROM sessions
     """,
 )
+
+
+def check_at_rest(session: Record, outcome: str) -> None:
+    if session["status"] != "idle":
+        raise InvalidRequest(f"A {session['status']} session cannot be {outcome}. Interrupt it first.")
+    if calls_needing(session["open_calls"], "execution"):
+        raise InvalidRequest(f"The session cannot be {outcome} while an `execute` call is running in it.")
 
 
 def times(row: Record) -> Json:

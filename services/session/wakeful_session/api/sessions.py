@@ -1,18 +1,19 @@
 """Sessions."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import fastapi
 from asyncpg import Record
 from fastapi import APIRouter, Response
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from wakeful import events
+from wakeful.contracts.hands import MAIN
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
-from wakeful_session.api import agents, paging, repositories, sending
+from wakeful_session.api import agents, hands, paging, repositories, sending
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.event_models import InitialEvent, to_entries
 from wakeful_session.api.fields import (
@@ -25,9 +26,10 @@ from wakeful_session.api.fields import (
     unsupported,
     unsupported_types,
 )
-from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, times
+from wakeful_session.api.hands import Hands
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, check_at_rest, times
 from wakeful_session.log import Write
-from wakeful_session.projection import awaiting_client, calls_needing
+from wakeful_session.projection import awaiting_client
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=HostedRoute)
 
@@ -40,7 +42,7 @@ class AgentReference(Body):
     version: Version | None = None
 
 
-class _SessionFields(Body):
+class SessionFields(Body):
     title: Annotated[str, StringConstraints(max_length=500)] | None = None
     metadata: MetadataPatch = None
     budget: Annotated[Json | None, unsupported("budgets")] = None
@@ -50,20 +52,34 @@ class _SessionFields(Body):
         return current | {"title": title or None, "metadata": merge_metadata(current["metadata"], self.metadata)}
 
 
-class SessionCreate(_SessionFields):
-    agent: Annotated[
-        AgentReference,
-        unsupported_types({"agent_with_overrides": "agent overrides"}),
-        BeforeValidator(lambda agent: {"type": "agent", "id": agent} if isinstance(agent, str) else agent),
-    ]
+AgentField = Annotated[
+    AgentReference,
+    unsupported_types({"agent_with_overrides": "agent overrides"}),
+    BeforeValidator(lambda agent: {"type": "agent", "id": agent} if isinstance(agent, str) else agent),
+]
+
+
+class SessionExtras(Body):
+    hands: Hands = Field(default=[])
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len({MAIN, *(hand.name for hand in self.hands)}) <= len(self.hands):
+            raise ValueError(f"each hand needs a name of its own, other than `{MAIN}`")
+        return self
+
+
+class SessionCreate(SessionFields):
+    agent: AgentField
     environment_id: Id
     initial_events: Annotated[list[InitialEvent], Field(max_length=50)] | None = None
     vault_ids: Annotated[list[Id], Field(max_length=50)] | None = None
     resources: repositories.Repositories | None = None
     async_tools: Annotated[Json | None, unsupported("async tools", _DISABLED)] = None
+    wakeful: SessionExtras = SessionExtras()
 
 
-class SessionUpdate(_SessionFields):
+class SessionUpdate(SessionFields):
     agent: Annotated[Json | None, unsupported("changing a session's tools")] = None
     vault_ids: Annotated[list[str] | None, BeforeValidator(lambda _: refuse("changing a session's vaults"))] = None
 
@@ -103,6 +119,8 @@ def render(session: Record) -> Json:
             "log_length": session["length"],
             "queued_events": session["queued_events"],
             "awaiting": awaiting_client(session["open_calls"]),
+            "hands": [hands.render(*row) for row in session["hands"]],
+            "forked_from": session["forked_from"] and loads(session["forked_from"]),
         },
     }
 
@@ -133,13 +151,19 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
             new_id("sthr"),
             dumps(body.applied_to({"title": None, "metadata": {}})),
         )
+        await hands.add(transaction, key, MAIN, environment)
+        for hand in body.wakeful.hands:
+            its_own = await ENVIRONMENTS.lock_unarchived(transaction, hand.environment_id, "SHARE")
+            await hands.add(transaction, key, hand.name, its_own)
+        if body.resources and "tools" in loads(environment["document"]).get("wakeful", {}):
+            raise InvalidRequest("resources: this environment's sandboxes have no shell, and cannot hold a repository.")
         await repositories.add(caller, transaction, key, body.resources or [])
         if initial_events:
             session = await SESSIONS.reread(transaction, session_id)
             await sending.send(transaction, session, initial_events, "initial_events")
         return render(await SESSIONS.reread(transaction, session_id))
 
-    return await (caller.commit_with_secrets if body.resources else caller.commit)(create)
+    return await (caller.commit_with_peer if body.resources else caller.commit)(create)
 
 
 @router.get("")
@@ -204,9 +228,6 @@ async def delete_session(caller: Caller, session_id: str) -> Response:
 
 async def _lock_at_rest(transaction: Transaction, session_id: str, outcome: str) -> Record:
     session = await SESSIONS.lock(transaction, session_id)
-    if session["status"] != "idle":
-        raise InvalidRequest(f"A {session['status']} session cannot be {outcome}. Interrupt it first.")
-    if calls_needing(session["open_calls"], "execution"):
-        raise InvalidRequest(f"The session cannot be {outcome} while an `execute` call is running in it.")
+    check_at_rest(session, outcome)
     transaction.discarded_secrets += [resource[0] for resource in session["resources"]]
     return session

@@ -41,7 +41,11 @@ WHERE key = ANY (ARRAY(SELECT key FROM ownerless))
 RETURNING id;
 
 -- name: leased_session
-SELECT sessions.*, agent_versions.document AS agent,
-    ARRAY(SELECT ROW(id, type, body) FROM inbox WHERE session = key ORDER BY number) AS inbox
+SELECT sessions.*, coalesce(own_agent, agent_versions.document) AS agent,
+    ARRAY(SELECT ROW(id, type, body) FROM inbox WHERE session = key ORDER BY number) AS inbox,
+    ARRAY(
+        SELECT ROW(id, name, description, networking, tools) FROM hands
+        WHERE holder = key AND held_until IS NULL ORDER BY name <> 'main', name
+    ) AS hands
 FROM sessions JOIN agent_versions ON (agent_versions.agent_id, version) = (sessions.agent_id, agent_version)
 WHERE id = $1 AND epoch = $2 AND owner IS NOT NULL;

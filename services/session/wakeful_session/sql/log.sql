@@ -23,3 +23,6 @@ SELECT $1, $2, * FROM unnest($3::text[], $4::text[], $5::bytea[]);
 
 -- name: inbox_size
 SELECT count(*), coalesce(sum(octet_length(body)), 0) AS bytes FROM inbox WHERE session = $1;
+
+-- name: sandbox_call
+SELECT position, body FROM events WHERE id = $2 AND session = $1 AND type IN ('agent.tool_use', 'client.tool_use');

@@ -1,6 +1,8 @@
 -- name: policy
 SELECT networking,
-    (SELECT document FROM agent_versions WHERE agent_id = sessions.agent_id AND version = agent_version) AS agent,
+    coalesce(
+        own_agent, (SELECT document FROM agent_versions WHERE agent_id = sessions.agent_id AND version = agent_version)
+    ) AS agent,
     ARRAY(
         SELECT ROW(id, vault_id, document) FROM credentials WHERE vault_id = ANY (vault_ids) AND archived_at IS NULL
         ORDER BY array_position(vault_ids, vault_id COLLATE "default"), created_at

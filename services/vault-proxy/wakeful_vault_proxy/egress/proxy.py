@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 from urllib.parse import urlsplit
 
 from wakeful import hosts
+from wakeful.contracts.hands import Origin
 from wakeful.errors import Unavailable
 from wakeful.tasks import cancel_all
 from wakeful_vault_proxy.audit import Audit
@@ -64,7 +65,7 @@ class Proxy:
     audit: Audit
     spares: Spares = field(default_factory=Spares)
 
-    async def serve(self, session_id: str, connection: socket.socket) -> None:
+    async def serve(self, origin: Origin, connection: socket.socket) -> None:
         reader = _WatchedReader()
         accepted: asyncio.Future[asyncio.StreamWriter] = asyncio.get_running_loop().create_future()
         # Having this callback is what makes `start_tls` take the server's side.
@@ -72,8 +73,7 @@ class Proxy:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
         client = Socket(reader, await accepted)
         tasks = [
-            asyncio.create_task(job)
-            for job in (_Connection(self, session_id, client).run(), _abandoned(reader, client))
+            asyncio.create_task(job) for job in (_Connection(self, origin, client).run(), _abandoned(reader, client))
         ]
         try:
             (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
@@ -91,9 +91,9 @@ async def _abandoned(reader: _WatchedReader, client: Socket) -> None:
 
 
 class _Connection:
-    def __init__(self, proxy: Proxy, session_id: str, client: Socket) -> None:
+    def __init__(self, proxy: Proxy, origin: Origin, client: Socket) -> None:
         self._proxy = proxy
-        self._session_id = session_id
+        self._origin = origin
         self._client = client
         self._upstream: tuple[Route, Socket] | None = None
         self._tunnel_to: _Target | None = None  # Set once we read the requests inside a CONNECT.
@@ -121,7 +121,7 @@ class _Connection:
                 request = await requests.head()
             if request is None:
                 if self._upstream and self._upstream[0].scheme == "https":
-                    self._proxy.spares.keep(self._session_id, *self._upstream)
+                    self._proxy.spares.keep(self._origin.session_id, *self._upstream)
                     self._upstream = None
                 return
             if request.method == b"CONNECT" and not self._tunnel_to:
@@ -137,7 +137,7 @@ class _Connection:
         self._hang_up_upstream()
         protocol = None
         try:
-            access = await self._proxy.accesses.get(self._session_id, target.host, target.port)
+            access = await self._proxy.accesses.get(self._origin, target.host, target.port)
             if access.must_be_read or access.is_limited:
                 if early_data:
                     raise Malformed("data was sent before CONNECT was answered")
@@ -205,7 +205,7 @@ class _Connection:
         exchange = None
         try:
             _check_addressing(request, target)
-            access = await self._proxy.accesses.get(self._session_id, target.host, target.port)
+            access = await self._proxy.accesses.get(self._origin, target.host, target.port)
             used, echoes = access.authorise(request, secure)
             earlier = self._upstream
             upstream = await self._dial(target, tls=secure)
@@ -237,7 +237,7 @@ class _Connection:
     async def _dial(self, target: _Target, tls: bool) -> Socket:
         """Only a tunnel is `https` without `tls`, and nothing comes after one. So an equal route is as secure."""
         if tls and not self._upstream:
-            self._upstream = self._proxy.spares.take(self._session_id, target.host, target.port)
+            self._upstream = self._proxy.spares.take(self._origin.session_id, target.host, target.port)
         if self._upstream:
             route, upstream = self._upstream
             if (route.scheme, route.host, route.port) == target and upstream.is_quiet:
@@ -255,7 +255,7 @@ class _Connection:
 
     def _record(self, target: _Target, method: str, path: str | None = None, **outcome: Any) -> None:
         self._proxy.audit.record(
-            self._session_id, "sandbox", target.host, target.port, method=method, path=path, **outcome
+            self._origin.session_id, "sandbox", target.host, target.port, method=method, path=path, **outcome
         )
 
     async def _explain(self, status: int, reason: str) -> None:

@@ -1,0 +1,73 @@
+"""The scripts that prepare a recipe. Whatever a user wrote is quoted, and so stays one argument."""
+
+import shlex
+
+from wakeful.contracts.hands import Recipe
+from wakeful.hosts import PACKAGE_MANAGERS
+from wakeful_sandbox.backends.program import USER_ID
+from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS, SCRATCH
+from wakeful_sandbox.hand.shell_hand import CACHES
+
+PROGRAMS = {"cargo": "cargo", "gem": "gem", "go": "go", "npm": "npm", "pip": "pip3"}
+
+# What apt installs when the image lacks one of those. pip and npm are expected, since this step needs root.
+_TOOLCHAINS = {"cargo": "cargo", "gem": "ruby ruby-dev", "go": "golang-go"}
+_APT_HOSTS = r"https?://(deb\.debian\.org|(archive|security|ports)\.ubuntu\.com)"
+
+# Through a .pth file, so that virtual environments stay apart and the agent's own installs come first.
+_PIP = f"""\
+PYTHONUSERBASE={PACKAGES} python3 -m pip install --user --no-warn-script-location --disable-pip-version-check -- {{}}
+own=$(python3 -c 'import site; print(site.getusersitepackages())')
+mkdir -p "$own"
+echo "import site; site.addsitedir('{PACKAGES}${{{{own#$HOME/.local}}}}')" > "$own/wakeful-packages.pth"\
+"""
+_INSTALL = {
+    "cargo": f"cargo install --root {PACKAGES} -- {{}}",
+    "gem": f"gem install --no-document --install-dir {PACKAGES}/gems --bindir {PACKAGES}/bin {{}}",
+    "go": f'for each in {{}}; do GOPATH=/tmp/.go GOBIN={PACKAGES}/bin go install -modcacherw "$each"; done\n'
+    "rm -rf /tmp/.go",
+    "npm": f"npm install --global --prefix {PACKAGES} --no-fund --no-audit --no-update-notifier -- {{}}",
+    "pip": _PIP,
+}
+
+
+def as_root(recipe: Recipe, mirrors: dict[str, str]) -> str:
+    """Empty if the recipe needs no root."""
+    toolchains = {PROGRAMS[manager]: names for manager, names in _TOOLCHAINS.items() if manager in recipe.packages}
+    if not toolchains and "apt" not in recipe.packages:
+        return ""
+    lines = [f"set -- {shlex.join(recipe.packages.get('apt', ()))}"]
+    lines += [f'command -v {program} >/dev/null || set -- "$@" {names}' for program, names in toolchains.items()]
+    lines.append("[ $# != 0 ] || exit 0")
+    if mirror := mirrors.get("apt"):
+        pattern = shlex.quote(f"s#{_APT_HOSTS}#{_for_sed(mirror)}#")
+        lines.append(f"find /etc/apt -name '*.list' -o -name '*.sources' | xargs -r sed -i -E {pattern}")
+    lines += [
+        "apt-get update --error-on=any",
+        'DEBIAN_FRONTEND=noninteractive HOME=/root apt-get install --yes --no-install-recommends -- "$@"',
+        "apt-get clean",
+    ]
+    return _script(lines, finally_=f"chown -R {USER_ID}:{USER_ID} {shlex.join(SAVED_FOLDERS)}")
+
+
+def as_agent(recipe: Recipe) -> str:
+    lines = []
+    for manager in (each for each in PACKAGE_MANAGERS if each in recipe.packages and each in _INSTALL):
+        names = recipe.packages[manager]
+        if manager == "go":
+            names = [name if "@" in name else f"{name}@latest" for name in names]
+        lines.append(_INSTALL[manager].format(shlex.join(names)))
+    if recipe.setup:
+        file = f"{SCRATCH}/setup"
+        lines.append(f"printf %s {shlex.quote(recipe.setup)} > {file}; chmod +x {file}")
+        lines.append(file if recipe.setup.startswith("#!") else f"bash -e {file}")
+    return _script(lines, finally_=f"rm -rf {shlex.join(CACHES)}")
+
+
+def _script(lines: list[str], finally_: str) -> str:
+    """In a subshell, which stops at the first failure. With one stream, the output stays in order."""
+    return "(\nset -e\ntrap {} EXIT\n{}\n) 2>&1".format(shlex.quote(finally_), "\n".join(lines))
+
+
+def _for_sed(url: str) -> str:
+    return url.rstrip("/").replace("&", r"\&").replace("#", "%23")

@@ -1,0 +1,68 @@
+"""The stored form of a checkpoint, format 1: the JSON that `hand/snapshot.py` describes, in Zstandard. No I/O here."""
+
+import re
+import stat
+from typing import Annotated
+
+import msgspec
+import zstandard
+from msgspec import Meta, Struct
+
+from wakeful.contracts.hands import StoredCheckpoint
+
+MAX_BYTES = 128 * 2**20
+
+_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[\x01-.0-\xff]{1,255})+")
+_HASH = re.compile(r"[0-9a-f]{64}")
+_TARGET = re.compile(r"[\x01-\xff]{1,4095}")
+_MAX_PATH_CHARACTERS = 4096 + 255
+
+
+class File(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    mode: Annotated[int, Meta(ge=0, lt=2**16)]
+    mtime_ns: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+    size: Annotated[int, Meta(ge=0, lt=2**53)]
+    content: list[str] | str | None
+
+    @property
+    def chunks(self) -> list[str]:
+        return self.content if isinstance(self.content, list) else []
+
+
+_decode = msgspec.json.Decoder(dict[str, File | None]).decode
+
+
+def to_stored(manifest: bytes) -> bytes:
+    """Raises ValueError unless all its paths are plain and absolute, and each content fits its kind of file."""
+    for path, file in _decode(manifest).items():
+        if len(path) > _MAX_PATH_CHARACTERS or not _PATH.fullmatch(path) or (file and not _fits_its_kind(file)):
+            raise ValueError(f"its entry for {path[:200]!r} is not valid")
+    return zstandard.compress(manifest)
+
+
+class Files:
+    """The tree that a chain of checkpoints adds up to."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, File] = {}
+        self._hashes: set[str] = set()
+
+    def add(self, checkpoint: StoredCheckpoint) -> None:
+        self._hashes.update(digest.hex() for digest in checkpoint.hashes)
+        for path, file in _decode(zstandard.decompress(checkpoint.manifest)).items():
+            if file:
+                self._files[path] = file
+            else:
+                self._files.pop(path, None)
+
+    def in_order(self) -> dict[str, File]:
+        """Parents first. Content counts only if this chain has sent it, or a hash would be a key to others' files."""
+        return {path: file for path, file in sorted(self._files.items()) if self._hashes.issuperset(file.chunks)}
+
+
+def _fits_its_kind(file: File) -> bool:
+    if stat.S_ISREG(file.mode):
+        return isinstance(file.content, list) and all(map(_HASH.fullmatch, file.content))
+    if stat.S_ISLNK(file.mode):
+        return isinstance(file.content, str) and bool(_TARGET.fullmatch(file.content))
+    return file.content is None and (stat.S_ISDIR(file.mode) or stat.S_ISFIFO(file.mode))

@@ -1,0 +1,145 @@
+"""Beyond the hosted API: a new session from any event of another. It copies the log, and shares the checkpoints."""
+
+from datetime import UTC, datetime
+
+from asyncpg import Record
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from wakeful import events
+from wakeful.errors import InvalidRequest
+from wakeful.events import CALL_TYPES, RESULT_TYPES, USAGE_COUNTS, Entry
+from wakeful.ids import new_id
+from wakeful.jsontext import Json, dumps, loads
+from wakeful_session.api import agents, sessions
+from wakeful_session.api.agent_models import ModelField
+from wakeful_session.api.caller import Caller, Route, Transaction
+from wakeful_session.api.fields import Id
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, RESOURCES, SESSIONS
+from wakeful_session.hands import body_prefix
+from wakeful_session.leases import primary_thread
+from wakeful_session.log import Event, Write
+from wakeful_session.queries import SQL
+
+router = APIRouter(prefix="/v1/sessions/{session_id}/fork", tags=["wakeful"], route_class=Route)
+
+_NOT_RUN = "This session was forked from another before this call had a result. It was not run here."
+_PROMPT_FIELDS = ("system", "tools", "mcp_servers")
+
+
+class Fork(sessions.SessionFields):
+    event_id: Id | None = Field(None, description="The last event to keep. Default: the last there is.")
+    agent: sessions.AgentField | None = None
+    model: ModelField | None = None
+
+
+@router.post("")
+async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
+    async def fork(transaction: Transaction) -> Json:
+        connection = transaction.connection
+        # Keeps it from being deleted, and lets it run on.
+        parent = await SESSIONS.lock(transaction, session_id, "KEY SHARE")
+        await ENVIRONMENTS.lock_unarchived(transaction, parent["environment_id"], "SHARE")
+        length = await _length_to_keep(transaction, parent, body.event_id)
+        agent_id, version, own_agent = await _agent(transaction, parent, body)
+        fork_id = new_id("sesn")
+        key = await connection.fetchval(
+            SQL["fork_session"],
+            *(parent["key"], fork_id, agent_id, version, own_agent),
+            dumps(body.applied_to(loads(parent["document"]))),
+            dumps({"session_id": session_id, "log_length": length}),
+            length,
+        )
+        await connection.execute(SQL["fork_events"], parent["key"], key, length)
+        await _copy_hands(transaction, parent["key"], key, length)
+        await _copy_repositories(caller, transaction, parent, key)
+        closing = await _closing(transaction, parent, await SESSIONS.reread(transaction, fork_id))
+        await transaction.append(Write(fork_id, closing))
+        return sessions.render(await SESSIONS.reread(transaction, fork_id))
+
+    return await caller.commit_with_peer(fork)
+
+
+async def _length_to_keep(transaction: Transaction, parent: Record, event_id: str | None) -> int:
+    connection = transaction.connection
+    if event_id is None:
+        return int(parent["length"])
+    position: int | None = await connection.fetchval(SQL["event_position"], parent["key"], event_id)
+    if position is None:
+        raise InvalidRequest(f"event_id: this session's log has no event {event_id}.")
+    return (await connection.fetchval(SQL["end_of_request"], parent["key"], position) or position) + 1
+
+
+async def _agent(transaction: Transaction, parent: Record, body: Fork) -> tuple[str, int, bytes | None]:
+    agent = await AGENTS.lock_unarchived(transaction, body.agent.id if body.agent else parent["agent_id"], "SHARE")
+    version = agents.check_version(agent, body.agent.version) if body.agent else parent["agent_version"]
+    own: bytes | None = None if body.agent else parent["own_agent"]
+    if body.model:
+        saved = "SELECT document FROM agent_versions WHERE agent_id = $1 AND version = $2"
+        document = loads(own or await transaction.connection.fetchval(saved, agent["id"], version))
+        own = dumps(document | {"model": body.model.normalised(document["model"])})
+    return agent["id"], version, own
+
+
+async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: int) -> None:
+    """Those passed on earlier too, so that the fork can in turn be forked at any event."""
+    connection = transaction.connection
+    for hand in await connection.fetch(SQL["hands_held_before"], parent, length):
+        copy, name, start, stop = new_id("hand"), hand["name"], hand["held_from"], hand["held_until"]
+        await connection.execute(SQL["copy_hand"], hand["id"], copy, fork, name, start, stop)
+        window = start, length if stop is None else stop
+        logged = await connection.fetchval(SQL["last_logged_checkpoint"], parent, *window, body_prefix("hand", name))
+        checkpoint_id = logged and loads(logged).get("checkpoint_id")
+        if checkpoint_id and not await connection.fetchval(SQL["start_from_checkpoint"], copy, checkpoint_id):
+            raise InvalidRequest(
+                f"event_id: the hand {name} gave a checkpoint that does not exist. Choose another event."
+            )
+
+
+async def _copy_repositories(caller: Caller, transaction: Transaction, parent: Record, fork: int) -> None:
+    listing = "SELECT * FROM resources WHERE session = $1 ORDER BY created_at"
+    for resource in await transaction.connection.fetch(listing, parent["key"]):
+        has_token = resource["has_token"] and not parent["archived_at"]  # Archiving wiped it.
+        columns = {"session": fork, "has_token": has_token, "created_at": datetime.now(UTC)}
+        copy = await RESOURCES.insert(transaction, new_id("sesrsc"), loads(resource["document"]), **columns)
+        if has_token:
+            await caller.vault.copy_token(resource["id"], copy["id"])
+
+
+async def _closing(transaction: Transaction, parent: Record, fork: Record) -> list[Entry]:
+    """Brings the copied log to rest. Only the last request can have anything open."""
+    connection, key, length = transaction.connection, fork["key"], fork["length"]
+    start = await connection.fetchval(SQL["last_position_of"], key, length, ["span.model_request_start"]) or 0
+    kinds = [
+        "span.model_request_start",
+        "span.model_request_end",
+        "model.reply",
+        "user.message",
+        *CALL_TYPES,
+        *RESULT_TYPES,
+    ]
+    request, calls, owes_reply = None, {}, False
+    for row in await connection.fetch(SQL["events_of_types"], key, start, length, kinds):
+        event = Event(*row).entry()
+        owes_reply = event.type != "model.reply" and (owes_reply or event.type != "span.model_request_end")
+        if event.type.startswith("span."):
+            request = event.id if event.type.endswith("start") else None
+        elif event.type in CALL_TYPES:
+            calls[event.id] = event.type
+        elif event.type in RESULT_TYPES:
+            del calls[events.answered_call(event.body)]
+
+    no_usage = dict.fromkeys(USAGE_COUNTS, 0)
+    old, new = loads(parent["agent"]), loads(fork["agent"])
+    return [
+        *([events.request_end(request, no_usage, is_error=False)] if request else []),
+        *(events.result(kind, id, events.text_content(_NOT_RUN), is_error=True) for id, kind in calls.items()),
+        *events.idle(primary_thread(fork), no_usage, {"type": "end_turn"}),
+        events.entry(
+            "context.fork",
+            session_id=parent["id"],
+            owes_reply=owes_reply or bool(calls),
+            new_prompt=any(old[name] != new[name] for name in _PROMPT_FIELDS),
+            new_model=old["model"]["id"] != new["model"]["id"],
+        ),
+    ]

@@ -1,0 +1,112 @@
+"""The records of hands, of their checkpoints and of the blobs in those. The statements are in `sql/`."""
+
+from datetime import timedelta
+
+import msgspec
+
+from wakeful.contracts.hands import Blob, Census, Checkpoint, Hand, NewCheckpoint, Notice, Recipe, StoredCheckpoint
+from wakeful.contracts.session import LEASE_SECONDS
+from wakeful.database import Database
+from wakeful.errors import LeaseLost, Outdated, TooLarge
+from wakeful.jsontext import dumps, loads
+from wakeful_session.projection import calls_needing
+from wakeful_session.queries import SQL
+
+_CHAIN_PAGE_BYTES = 4 * 2**20
+_BLOBS_PER_COLLECTION = 2000
+
+
+def body_prefix(field: str, value: str) -> bytes:
+    """How the body of an entry begins if this is its first field."""
+    return dumps({field: value})[:-1]
+
+
+class Hands:
+    """Implements `wakeful.contracts.hands.HandRecords`."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def get_hand(self, hand_id: str) -> Hand:
+        row = await self.database.fetchrow(SQL["hand"], hand_id)
+        if row is None:
+            raise LeaseLost(f"The hand {hand_id} has ended, or has been passed on.")
+        return Hand(
+            **{name: row[name] for name in ("id", "session_id", "name", "fence", "incarnation", "box", "boot_id")},
+            since=row["since"],
+            recipe=msgspec.json.decode(row["recipe"], type=Recipe),
+            has_own_tools=bool(loads(row["tools"])),
+            notice=row["notice"] and msgspec.json.decode(row["notice"], type=Notice),
+            checkpoint=row["checkpoint"] and Checkpoint(row["checkpoint"], row["checkpoint_number"]),
+        )
+
+    async def assign_box(self, hand: Hand, box: str, boot_id: str) -> Hand:
+        await self.database.fetch(SQL["assign_box"], hand.id, hand.incarnation, box, boot_id)
+        return await self.get_hand(hand.id)
+
+    async def vacate(self, hand: Hand, notice: Notice, calls_were_open: bool, keep_box: bool) -> bool:
+        arguments = hand.id, hand.incarnation, dumps(notice), calls_were_open, keep_box
+        return bool(await self.database.fetchval(SQL["vacate"], *arguments))
+
+    async def are_logged(self, hand_id: str, calls: dict[str, int]) -> bool:
+        session = await self.database.fetchrow(SQL["holder_of"], hand_id)
+        if session is None or (session["status"] == "idle" and not calls_needing(session["open_calls"], "execution")):
+            return True
+        return all([await self.has_result(session["key"], *call) for call in calls.items()])
+
+    async def has_result(self, session: int, call_id: str, position: int) -> bool:
+        prefix = body_prefix("tool_use_id", call_id)
+        return bool(await self.database.fetchval(SQL["has_result"], session, position, prefix))
+
+    async def census(self, service_id: str, boxes: list[str]) -> Census:
+        (row,) = await self.database.fetch(SQL["census"], service_id, boxes, timedelta(seconds=LEASE_SECONDS))
+        return Census(dict(row["hands"]), row["services"])
+
+    async def wanted_recipes(self, keys: list[str]) -> list[str]:
+        return [row[0] for row in await self.database.fetch(SQL["wanted_recipes"], keys)]
+
+    async def store_blobs(self, hand_id: str, blobs: list[Blob]) -> None:
+        await self.database.fetch(SQL["store_blobs"], hand_id, *_columns(blobs))
+
+    async def get_blobs(self, hand_id: str, hashes: list[bytes]) -> list[Blob]:
+        return [Blob(*row) for row in await self.database.fetch(SQL["blobs"], hand_id, hashes)]
+
+    async def save_checkpoint(self, new: NewCheckpoint) -> None:
+        outcome = await self.database.fetchval(
+            SQL["save_checkpoint"],
+            *(new.hand_id, new.box, new.checkpoint.id, new.parent, new.checkpoint.number, new.manifest),
+            *(new.hashes, *_columns(new.last_blobs), new.size, new.max_history),
+        )
+        if outcome == "fenced":
+            raise LeaseLost(f"The box {new.box} no longer serves the hand {new.hand_id}.")
+        if outcome == "outdated":
+            raise Outdated("The checkpoint was overtaken, or a blob of it has been collected.")
+        if outcome == "full":
+            raise TooLarge(f"the checkpoints of this sandbox would pass {new.max_history // 2**20:,} MB in all")
+
+    async def get_checkpoints(self, hand_id: str, last_id: str, after: int) -> list[StoredCheckpoint]:
+        rows = await self.database.fetch(SQL["checkpoint_chain"], hand_id, last_id, after, _CHAIN_PAGE_BYTES)
+        return [StoredCheckpoint(*row) for row in rows]
+
+    async def collect(self) -> None:
+        """Removes the checkpoints of deleted sessions, unless a fork needs them, and then the blobs that none names."""
+        while await self._collect_hand():
+            pass
+        while await self._collect_blobs():
+            pass
+
+    async def _collect_hand(self) -> bool:
+        async with self.database.transaction() as connection:
+            if hand := await connection.fetchrow(SQL["forget_unheld_hand"]):
+                await connection.execute(SQL["remove_unreachable_checkpoints"], *hand)
+        return hand is not None
+
+    async def _collect_blobs(self) -> bool:
+        async with self.database.transaction() as connection:
+            if due := [row[0] for row in await connection.fetch(SQL["lock_due_blobs"], _BLOBS_PER_COLLECTION)]:
+                await connection.execute(SQL["settle_due_blobs"], due)
+        return bool(due)
+
+
+def _columns(blobs: list[Blob]) -> tuple[list[bytes], list[bytes]]:
+    return [blob.hash for blob in blobs], [blob.data for blob in blobs]

@@ -1,0 +1,207 @@
+"""What only the Docker backend has. The rest of this folder is the contract that it shares."""
+
+import asyncio
+import hashlib
+import io
+import json
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from tests.docker_engine import IMAGE
+from tests.sandbox.conftest import REGISTRIES
+from tests.support import box_of, eventually
+from wakeful import InvalidRequest
+from wakeful.errors import SetupError
+from wakeful.testing.installation import free_port
+
+pytestmark = pytest.mark.slow
+
+
+def build(engine, tag, *steps):
+    dockerfile = "\n".join([f"FROM {IMAGE}", *steps]).encode()
+    output = list(engine.api.build(fileobj=io.BytesIO(dockerfile), tag=tag, decode=True, rm=True, network_mode="none"))
+    assert "error" not in output[-1], output
+    return tag
+
+
+class Cable:
+    """Carries TCP to the engine, until it is pulled."""
+
+    def __init__(self, target):
+        self.port, self._target, self.is_pulled, self._writers = free_port(), target, False, []
+        self._loop = asyncio.new_event_loop()
+        self._server = self._loop.run_until_complete(asyncio.start_server(self._carry, "127.0.0.1", self.port))
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+
+    def pull(self):
+        self.is_pulled = True
+        for writer in self._writers:
+            self._loop.call_soon_threadsafe(writer.transport.abort)
+
+    def close(self):
+        self.pull()
+        self._loop.call_soon_threadsafe(self._server.close)
+        self._loop.call_soon_threadsafe(self._loop.call_later, 0.2, self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _carry(self, reader, writer):
+        async def copy(source, sink):
+            with suppress(OSError):
+                while data := await source.read(65536):
+                    sink.write(data)
+            sink.close()
+
+        if self.is_pulled:
+            return writer.close()
+        upstream = await asyncio.open_connection("127.0.0.1", self._target)
+        self._writers += [writer, upstream[1]]
+        return await asyncio.gather(copy(reader, upstream[1]), copy(upstream[0], writer))
+
+
+def test_a_container_has_no_network_privileges_or_bind_mounts_and_the_engine_cannot_see_our_files(docker_site, engine):
+    box = docker_site.box()
+    box.bash("true")
+    container = engine.api.inspect_container(f"wakeful-{box_of(box.wakeful, box.session_id)}")
+    host = container["HostConfig"]
+    assert (host["NetworkMode"], host["CapDrop"], host["CapAdd"], host["ReadonlyRootfs"]) == (
+        "none",
+        ["ALL"],
+        None,
+        True,
+    )
+    assert ({mount["Type"] for mount in container["Mounts"]}, container["Config"]["User"]) == ({"volume"}, "1000:1000")
+
+    peek = engine.api.create_host_config(binds={str(box.wakeful.data_dir): {"bind": "/data"}}, network_mode="none")
+    peeking = engine.api.create_container(IMAGE, ["test", "-e", "/data/internal_token"], host_config=peek)
+    engine.api.start(peeking)
+    assert (engine.api.wait(peeking)["StatusCode"], (box.wakeful.data_dir / "internal_token").exists()) == (1, True)
+    engine.api.remove_container(peeking)
+
+
+def test_a_command_cannot_pass_for_the_service(docker_site):
+    knock = "import socket; s = socket.socket(1); s.connect('\\0wakeful-hand'); s.send(b'0' * 32); print(s.recv(9))"
+    assert docker_site.box().bash(f'python3 -c "{knock}"').text == "b''\n"
+
+
+def test_an_environments_image_keeps_its_variables_and_gives_the_agent_its_files(docker_site, engine):
+    steps = ["RUN mkdir -p /workspace/app && echo code > /workspace/app/main && useradd -u 1000 other"]
+    steps += ["ENV PATH=/own/bin:$PATH OWN=1", "USER other", 'ENTRYPOINT ["false"]', "WORKDIR /nowhere"]
+    box = docker_site.box(image=build(engine, "own:1", *steps))
+    assert (
+        box.bash("echo more >> app/main; cat app/main; whoami; echo $OWN; echo $PATH | grep -c /own/bin").text
+        == "code\nmore\nagent\n1\n1\n"
+    )
+    build(engine, "own:1", "ENV OWN=2")
+    assert docker_site.box(image="own:1").bash("echo $OWN").text == "2\n"
+
+
+def test_apt_packages_come_from_the_operators_mirror_and_the_box_is_still_not_root(docker_site, engine):
+    sources = "RUN echo 'deb [trusted=yes] http://deb.debian.org/debian ./' > /etc/apt/sources.list"
+    box = docker_site.box(
+        REGISTRIES, {"apt": ["owl"]}, image=build(engine, "flat:1", sources), setup="owl > said; id -u >> said"
+    )
+    assert box.bash("owl; cat said; id -u").text == "hoot\nhoot\n1000\n1000\n"
+    assert (
+        "Unable to locate package heron"
+        in docker_site.box(REGISTRIES, {"apt": ["heron"]}, image="flat:1").bash("true").text
+    )
+
+
+def test_an_image_that_cannot_serve_gets_a_reason(docker_site, engine):
+    assert (
+        "needs bash and Python"
+        in docker_site.box(image=build(engine, "bare:1", "RUN rm /usr/bin/python3")).bash("true").text
+    )
+    with pytest.raises(InvalidRequest, match=r"allows only images that match docker\.io"):
+        docker_site.box(image="127.0.0.1:1/private")
+
+
+def test_no_environment_can_start_from_what_another_prepared(docker_site, engine):
+    docker_site.box(setup="echo private > a").bash("true")
+    image = max(engine.api.images(filters=docker_site.label(docker_site.wakeful)), key=lambda each: each["Created"])
+    for name in (image["RepoTags"][0], image["Id"][7:19], engine.api.inspect_image(IMAGE)["Id"][7:19]):
+        assert "cannot be used" in docker_site.box(image=name).bash("cat a").text
+
+
+def test_the_default_image_is_built_once_with_its_progress_shown(docker_site, stack, tmp_path):
+    (tmp_path / "Dockerfile").write_text("ARG BASE\nFROM $BASE\nRUN echo baking && sleep 3 && date +%N > /built\n")
+    settings = {"DOCKER_IMAGE": "", "DOCKER_FILE": str(tmp_path / "Dockerfile"), "DOCKER_BASE_IMAGE": IMAGE}
+    box = docker_site.box(on=stack.enter_context(docker_site.installation(**settings)))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(box.bash, "cat /built")
+        use = next(box.client.get_events(box.session_id, follow=True))
+        assert "baking" in "".join(box.client.follow_output(box.session_id, use.id))
+    assert "Building the sandbox image. Step 3/3" in box.wakeful.services[0].log.read_text()
+    again = stack.enter_context(docker_site.installation(**settings))
+    assert docker_site.box(on=again).bash("cat /built").text == first.result().text
+    assert "Building" not in again.services[0].log.read_text()
+
+
+def test_a_failed_build_shows_its_output(docker_site, stack, tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM {IMAGE}\nRUN echo out of $((6 * 7)) && false\n")
+    wakeful = stack.enter_context(docker_site.installation(DOCKER_IMAGE="", DOCKER_FILE=str(tmp_path / "Dockerfile")))
+    assert "out of 42" in docker_site.box(on=wakeful).bash("true").text
+
+
+def test_auto_finds_the_engine_through_the_docker_context_and_runs_gvisor(docker_site, engine, stack, tmp_path):
+    context = tmp_path / "contexts/meta" / hashlib.sha256(b"colima").hexdigest()
+    context.mkdir(parents=True)
+    endpoints = {"docker": {"Host": engine.socket_url, "SkipTLSVerify": False}}
+    (context / "meta.json").write_text(json.dumps({"Name": "colima", "Metadata": {}, "Endpoints": endpoints}))
+    proxies = {"default": {"ftpProxy": "http://me:hunter2@proxy.invalid"}}
+    (tmp_path / "config.json").write_text(json.dumps({"currentContext": "colima", "proxies": proxies}))
+    variables = {"DOCKER_HOST": "", "DOCKER_CONFIG": str(tmp_path)}
+    box = docker_site.box(
+        on=stack.enter_context(docker_site.installation(variables=variables, SANDBOX="auto", DOCKER_RUNTIME="runsc"))
+    )
+    assert "gVisor" in box.bash("echo kept > a; dmesg").text
+    assert "hunter2" not in box.bash("env").text
+    assert box.fork().bash("cat a").text == "kept\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"variables": {"DOCKER_HOST": "unix:///nonexistent"}}, "Docker does not answer"),
+        ({"variables": {"DOCKER_HOST": "ssh://me@host.invalid"}}, "forward its socket"),
+        ({"DOCKER_RUNTIME": "kata"}, "no runtime named kata"),
+    ],
+)
+def test_an_engine_that_will_not_do_gets_one_line(docker_site, options, advice):
+    with pytest.raises(SetupError, match=advice), docker_site.installation(**options):
+        pass
+
+
+def test_case_31_a_box_is_waited_for_while_its_engine_is_unreachable(docker_site, engine, stack):
+    cable = Cable(engine.port)
+    stack.callback(cable.close)
+    installation = docker_site.installation(variables=engine.variables(cable.port), SANDBOX_SILENCE_SECONDS="2")
+    box = docker_site.box(on=stack.enter_context(installation))
+    box.bash("cd /tmp")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(box.bash, "echo x >> f; echo started; sleep 1; pwd; cat f")
+        use = eventually(lambda: list(box.client.get_events(box.session_id, types=["client.tool_use"]))[1:])[0]
+        next(box.client.follow_output(box.session_id, use.id))
+        cable.pull()
+        time.sleep(5)
+        cable.is_pulled = False
+    assert (running.result().text, running.result().notice) == ("started\n/tmp\nx\n", None)
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"), [("restart", "was killed|restarted from outside"), ("remove_container", "is gone|was killed")]
+)
+def test_a_container_that_was_restarted_or_removed_is_replaced(docker_site, engine, harm, cause):
+    box = docker_site.box()
+    box.bash("touch kept")
+    name = f"wakeful-{box_of(box.wakeful, box.session_id)}"
+    engine.api.restart(name, timeout=0) if harm == "restart" else engine.api.remove_container(name, v=True, force=True)
+    result = box.bash("ls")
+    assert (result.text, bool(re.search(cause, result.notice))) == ("kept\n", True)

@@ -1,0 +1,143 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.sandbox.conftest import REGISTRIES, Box
+from tests.support import eventually, only
+from tests.vault.conftest import variable, vault_with
+from tests.vault.outside import API
+from wakeful import InvalidRequest
+from wakeful.ids import new_id
+from wakeful.testing import Reply, call
+
+
+def sessions_of(wakeful, environment_id, count, **fields):
+    return [
+        Box(wakeful, wakeful.create_session(session={"environment_id": environment_id, **fields})) for _ in range(count)
+    ]
+
+
+def test_a_recipe_is_prepared_once_through_the_proxy_for_all_its_sessions(site):
+    site.outside.reset()
+    options = {
+        "env": {"BIRD": "a 'barn' $owl", "PATH": "/extra:$PATH"},
+        "setup": f"python3 -m owl > said; echo {new_id('x')} $BIRD > ~/bird",
+    }
+    environment_id = site.wakeful.create_environment(REGISTRIES, {"pip": ["owl>=1"], "npm": ["owl"]}, **options)
+    first, second, later = sessions_of(site.wakeful, environment_id, 3)
+    command = "cat said; cut -d' ' -f2- ~/bird; python3 -m owl; node -e 'require(\"owl\")'; echo ${PATH%%:*}; rm said"
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda box: box.bash(command), (first, second)))
+    assert [each.text for each in (*results, later.bash(command))] == ["hoot\na 'barn' $owl\nhoot\nhoot\n/extra\n"] * 3
+    assert len([path for _, path, _, _ in site.outside.requests if path.endswith((".whl", ".tgz"))]) == 2
+    assert first.bash("touch /opt/packages/x").is_error
+
+    first.client.release(first.session_id)
+    assert first.bash("ls; python3 -m owl").text == "hoot\n"  # What it deleted stays deleted.
+
+
+def test_a_preparation_gets_no_credential_and_keeps_to_the_allow_list(site):
+    fields, _ = vault_with(site.wakeful, variable("a-long-secret"))
+    setup = f"echo key=$KEY > seen; curl -sS {site.outside.plain_url}/page >> seen # {new_id('x')}"
+    (box,) = sessions_of(site.wakeful, site.wakeful.create_environment(setup=setup), 1, **fields)
+    seen = box.bash("cat seen").text
+    assert "\nkey=\n" in seen
+    assert f"does not allow {API}" in seen
+    assert "wakeful_placeholder_" in box.bash("echo $KEY").text
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "\ufeffecho one > a\r\nif true; then\r\n  echo two >> a\r\nfi\r\n",
+        "#!/usr/bin/env python3\r\nopen('a', 'w').write('one\\ntwo\\n')",
+    ],
+    ids=["from Notepad", "with a shebang"],
+)
+def test_a_setup_script_works_as_people_save_it(site, script):
+    assert site.box(setup=script).bash("cat a").text == "one\ntwo\n"
+
+
+def test_a_failure_shows_its_output_to_model_and_client_and_is_not_cached(site, chat, model):
+    environment_id = site.wakeful.create_environment(setup="date +%N; echo oh no >&2; false; echo unreached")
+    script = [Reply(call("bash", command="true"))] * 2 + [Reply("Done")]
+    events = chat(script, on=site.wakeful, session={"environment_id": environment_id}).turn("Go")
+    (first,), (second,) = model.requests[1].results, model.requests[2].results
+    assert ("oh no" in first, "did not run" in first, "unreached" in first, first == second) == (
+        True,
+        True,
+        False,
+        False,
+    )
+    assert "oh no" in only("session.error", events)[0].error.message
+
+
+def test_a_package_name_stays_one_argument(site):
+    result = site.box(REGISTRIES, {"pip": ["owl $(id)"]}).bash("true")
+    assert (result.is_error, "owl $(id)" in result.text) == (True, True)
+
+
+def test_a_preparation_shows_its_progress_and_can_be_interrupted(site, chat):
+    environment_id = site.wakeful.create_environment(setup=f"echo preparing; sleep 4 # {new_id('x')}")
+    session = chat(
+        [Reply(call("bash", command="touch ran"))], on=site.wakeful, session={"environment_id": environment_id}
+    )
+    session.send("Go")
+    use = session.until("agent.tool_use")[-1]
+    assert next(site.wakeful.client.follow_output(session.id, use.id)) == "preparing\n"
+    (result,) = only("agent.tool_result", session.turn({"type": "user.interrupt"}))
+    assert "before this call started" in result.content[0].text
+    assert session.bash("ls") == ""
+
+
+def test_an_edit_reaches_new_sessions_only_and_keeps_what_it_omits(site):
+    environment_id = site.wakeful.create_environment(env={"A": "old"}, resources={"processes": 99})
+    (old,) = sessions_of(site.wakeful, environment_id, 1)
+    edited = old.client.request("POST", f"/v1/environments/{environment_id}", {"wakeful": {"env": {"A": "new"}}})
+    assert edited["wakeful"] == {"env": {"A": "new"}, "resources": {"processes": 99}}
+    assert [box.bash("echo $A").text for box in (old, *sessions_of(site.wakeful, environment_id, 1))] == [
+        "old\n",
+        "new\n",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"packages": {"apt": ["jq"]}, "networking": REGISTRIES}, "config.packages.apt: the `local`"),
+        ({"image": "debian"}, "wakeful.image: the `local`"),
+        ({"packages": {"pip": ["owl"]}}, "allow_package_managers"),
+        ({"packages": {"pip": ["--index-url=x"]}, "networking": REGISTRIES}, "config.packages.pip.0"),
+        ({"backend": "docker"}, "backends are local"),
+        ({"resources": {"memory_mb": 10**6}}, "wakeful.resources.memory_mb: this server allows at most 8192"),
+        ({"env": {"HTTPS_PROXY": "x"}}, "needs HTTPS_PROXY for itself"),
+        ({"env": {"A": "\0"}}, "wakeful.env.A"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_when_the_environment_is_made(local_site, fields, complaint):
+    before = local_site.wakeful.client.request("GET", "/v1/environments?limit=1")["data"]
+    with pytest.raises(InvalidRequest, match=complaint):
+        local_site.wakeful.create_environment(**fields)
+    assert local_site.wakeful.client.request("GET", "/v1/environments?limit=1")["data"] == before
+
+
+@pytest.mark.slow
+def test_a_prepared_recipe_is_removed_once_nothing_uses_it(site, stack):
+    wakeful = stack.enter_context(site.installation())
+    kept, dropped = (site.box(on=wakeful, setup=f"echo {word} > a") for word in ("kept", "dropped"))
+
+    def templates():
+        if site.engine:
+            tags = (tag for image in site.engine.api.images(filters=site.label(wakeful)) for tag in image["RepoTags"])
+            return [tag for tag in tags if "plain" not in tag]
+        return list(wakeful.data_dir.glob("sandboxes/*/templates/*"))
+
+    assert [box.bash("cat a").text for box in (kept, dropped)] == ["kept\n", "dropped\n"]
+    assert len(templates()) == 2
+    environment_id = dropped.client.get_session(dropped.session_id).environment_id
+    dropped.delete()
+    wakeful.client.request("DELETE", f"/v1/environments/{environment_id}")
+    wakeful.services[0].stop()
+    wakeful.services[0].start()
+    eventually(lambda: len(templates()) == 1)
+    assert kept.bash("cat a").text == "kept\n"
