@@ -1,6 +1,7 @@
 """A Messages API with no latency and no checks, shared by every runtime under test.
 
-A first message of "steps=N" gets N replies that each call `read`, then one that ends the turn.
+A first message of "steps=N" gets replies that each call `read` until there have been N, then one that ends the
+turn. "steps=N tool=T", in any later message, asks for `bash` or `write` instead.
 It finds its place by the last call's id, so that a request costs the same however long its history is.
 """
 
@@ -14,7 +15,7 @@ from aiohttp import web
 FILE_NAME = "data.txt"
 FILE_CONTENT = ("0123456789abcde" * 4 + "xyz\n") * 16  # 1,024 bytes
 
-_STEPS = re.compile(rb"steps=(\d+)")
+_STEPS = re.compile(rb"steps=(\d+)(?: tool=(\w+))?")
 _CALL_ID = b"toolu_step"
 
 
@@ -32,11 +33,19 @@ def _stream(block: dict, delta: dict, stop_reason: str) -> bytes:
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
-_CALL = _stream(
-    {"type": "tool_use", "id": "toolu_step%06d", "name": "read", "input": {}},
-    {"type": "input_json_delta", "partial_json": json.dumps({"file_path": FILE_NAME})},
-    "tool_use",
-)
+_INPUTS = {
+    "read": {"file_path": FILE_NAME},
+    "bash": {"command": "echo hi"},
+    "write": {"file_path": "tree/7/150/7500.txt", "content": "Version NUMBER"},
+}
+_CALLS = {
+    name.encode(): _stream(
+        {"type": "tool_use", "id": "toolu_stepNUMBER", "name": name, "input": {}},
+        {"type": "input_json_delta", "partial_json": json.dumps(input)},
+        "tool_use",
+    )
+    for name, input in _INPUTS.items()
+}
 _END = _stream({"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}, "end_turn")
 
 
@@ -44,7 +53,10 @@ async def answer(request: web.Request) -> web.Response:
     body = await request.read()
     last_call = body.rfind(_CALL_ID)
     done = int(body[last_call + len(_CALL_ID) :][:6]) if last_call >= 0 else 0
-    reply = _CALL % (done + 1) if done < int(_STEPS.search(body)[1]) else _END
+    order = _STEPS.search(body)
+    if order[2]:
+        order = _STEPS.search(body, body.rfind(b"steps="))
+    reply = _CALLS[order[2] or b"read"].replace(b"NUMBER", b"%06d" % (done + 1)) if done < int(order[1]) else _END
     return web.Response(body=reply, content_type="text/event-stream")
 
 

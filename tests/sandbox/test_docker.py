@@ -204,4 +204,5 @@ def test_a_container_that_was_restarted_or_removed_is_replaced(docker_site, engi
     name = f"wakeful-{box_of(box.wakeful, box.session_id)}"
     engine.api.restart(name, timeout=0) if harm == "restart" else engine.api.remove_container(name, v=True, force=True)
     result = box.bash("ls")
-    assert (result.text, bool(re.search(cause, result.notice))) == ("kept\n", True)
+    assert result.text == "kept\n"
+    assert re.search(cause, result.notice)

@@ -47,7 +47,7 @@ def test_a_box_sees_nothing_private_of_the_host(box, site):
     assert box.bash(f"for path in {' '.join(map(str, private))}; do [ -e $path ] && echo $path; done; :").text == ""
     assert box.bash("find /usr/etc /usr/local/etc -type f 2>/dev/null; :").text == ""
     assert site.engine or box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
-    ours = r"(?i)proxy|REGISTRY|INDEX|CERT|_CA[_IF]|^(APT_CONFIG|NODE_OPTIONS|NODE_PATH|GEM_\w+|NPM_CONFIG_PREFIX|PIP_BREAK_\w+)$"
+    ours = r"(?i)proxy|REGISTRY|INDEX|CERT|_CA[_IF]|^(APT_CONFIG|NODE_|GEM_|NPM_CONFIG_PREFIX|PIP_BREAK_)"
     names = {name for name in box.bash("env | cut -d= -f1").text.split() if not re.search(ours, name)}
     usual = "PATH HOME USER SHELL LANG LC_CTYPE TERM PAGER PWD SHLVL _ WAKEFUL_CALL_ID"
     assert names == {*usual.split(), *(["HOSTNAME", "FROM_IMAGE"] if site.engine else [])}

@@ -233,3 +233,14 @@ def test_a_box_is_started_while_the_model_is_still_writing_its_call(site, chat):
     eventually(lambda: box_of(site.wakeful, session.id))
     assert session.log("agent.tool_use") == []
     session.until()
+
+
+@pytest.mark.slow
+def test_a_hand_that_can_no_longer_be_set_up_is_replaced(local_site, stack):
+    box = local_site.box(on=stack.enter_context(local_site.installation("session vault-proxy harness", "sandbox")))
+    box.bash("touch kept; mkdir /run/wakeful/ca-bundle.pem.new")
+    box.wakeful.services[1].kill()
+    box.wakeful.services[1].start()
+    eventually(lambda: box_of(box.wakeful, box.session_id) is None)
+    result = box.bash("ls")
+    assert (result.text, "its hand failed with IsADirectoryError" in result.notice) == ("kept\n", True)

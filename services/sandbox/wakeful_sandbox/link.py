@@ -52,7 +52,10 @@ class Link:
         with self.wire.open() as stream:
             await stream.write(message(dumps(request)), end=True)
             try:
-                return msgspec.convert(loads(await stream.read_all(_MAX_ANSWER_BYTES)), answer_type)
+                answer = loads(await stream.read_all(_MAX_ANSWER_BYTES))
+                if isinstance(answer, dict) and "fault" in answer:
+                    raise Broken(f"its hand failed with {str(answer['fault'])[:300]}")
+                return msgspec.convert(answer, answer_type)
             except ValueError as fault:
                 raise Broken(f"its hand's answer was not valid ({fault})") from None
 

@@ -110,7 +110,13 @@ class Hand:
         async def answer() -> None:
             with stream, suppress(StreamClosed):
                 request = json.loads(await stream.read_message(MAX_REQUEST_BYTES))
-                if (reply := await self._operations[request["op"]](request, stream)) is not None:
+                try:
+                    reply = await self._operations[request["op"]](request, stream)
+                except StreamClosed:
+                    raise
+                except Exception as error:  # Without an answer, the service would ask again for good.
+                    reply = {"fault": repr(error)}
+                if reply is not None:
                     await stream.write(json.dumps(reply).encode(), end=True)
 
         self._start(answer())

@@ -37,7 +37,7 @@ _LAYOUT = dumps([program.ETC_LINES, SAVED_FOLDERS])
 _KEEP_USED_SECONDS = 3600
 _CPU_PERIOD_MICROSECONDS = 100_000
 _RELAY_USER = "65534:65534"
-_CAPABILITIES_OF_APT = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]
+_CAPABILITIES_OF_APT = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETGID", "SETUID"]
 _ENFORCED_IF = {"cpus": "CpuCfsQuota", "memory_mb": "MemoryLimit", "processes": "PidsLimit"}
 
 _RELAY = f"""\
@@ -62,6 +62,7 @@ class DockerBackend(Backend):
         self._repository = f"{_PREFIX}{self.installation_id}"
         self._labels = {LABEL: self.installation_id}
         self._used_at: dict[str, float] = {}
+        self._laying_out = asyncio.Lock()
         self._info = await self._engine.call(self._api.info)
         runtime = self.settings.docker_runtime
         if self._info["OSType"] != "linux":
@@ -87,8 +88,9 @@ class DockerBackend(Backend):
             self._used_at[template] = self._used_at[plain] = time.monotonic()
             if await self._images.find(template):
                 return template
-            if template == plain or not await self._images.find(plain):
-                await self._lay_out(base, plain, workshop)
+            async with self._laying_out:
+                if not await self._images.find(plain):
+                    await self._lay_out(base, plain, workshop)
             if recipe.key:
                 await self._install(recipe, plain, template, workshop)
             return template
@@ -105,6 +107,10 @@ class DockerBackend(Backend):
         for tag in set(tags) - kept - self._used_at.keys():
             with suppress(APIError):
                 await self._engine.call(self._api.remove_image, tag)
+        with suppress(APIError):  # Of two services that prepare one recipe, the first loses its tag.
+            await self._engine.call(
+                self._api.prune_images, {"dangling": True, "label": f"{LABEL}={self.installation_id}"}
+            )
 
     async def create(self, box_id: str, template: str, limits: Limits) -> None:
         await self._run(box_id, template, limits, "agent")
@@ -154,7 +160,7 @@ class DockerBackend(Backend):
         async with workshop.box() as box_id:
             name = _PREFIX + box_id
             options: dict[str, Any] = {"name": name, "labels": self._labels, "use_config_proxy": False}
-            await self._engine.call(self._api.create_container, base, ["true"], network_disabled=False, **options)
+            await self._engine.call(self._api.create_container, base, ["true"], **options)
             await self._engine.call(images.lay_out, self._api, name)
             await self._commit(box_id, tag)
 

@@ -24,7 +24,7 @@ from wakeful.settings import Settings
 from wakeful_sandbox.backends import BoxFailed, program
 from wakeful_sandbox.backends.docker.engine import Engine
 from wakeful_sandbox.hand.live import KEPT_BYTES
-from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS
+from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS, SCRATCH
 
 logger = logging.getLogger(__name__)
 
@@ -137,6 +137,7 @@ def lay_out(api: APIClient, container: str) -> None:
                 layer.addfile(member, io.BytesIO(content))
             for folder in (*SAVED_FOLDERS, PACKAGES):
                 _hand_over(api, container, folder, layer)
+            layer.addfile(_folder(SCRATCH, 0o1777))  # A tmpfs takes the mode of the folder that it covers.
         spool.seek(0)
         api.put_archive(container, "/", spool)
 
@@ -160,9 +161,13 @@ def _hand_over(api: APIClient, container: str, folder: str, layer: tarfile.TarFi
             member.uname = member.gname = ""
             member.pax_headers = {}
             layer.addfile(member, archive.extractfile(member) if archive and member.isfile() else None)
-    own = tarfile.TarInfo(folder.lstrip("/"))
-    own.type, own.mode, own.uid, own.gid = tarfile.DIRTYPE, 0o755, program.USER_ID, program.USER_ID
-    layer.addfile(own)
+    layer.addfile(_folder(folder, 0o755))
+
+
+def _folder(path: str, mode: int) -> tarfile.TarInfo:
+    folder = tarfile.TarInfo(path.lstrip("/"))
+    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, mode, program.USER_ID, program.USER_ID
+    return folder
 
 
 @contextmanager
