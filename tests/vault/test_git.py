@@ -122,7 +122,7 @@ def test_a_repository_that_the_agent_has_moved_is_not_cloned_again(install, egre
     session.bash("mv repo moved")
     wakeful.services[0].stop()
     wakeful.services[0].start()
-    assert session.bash("ls").endswith("]\nmoved\n")
+    assert session.bash("ls") == "moved\n"
 
 
 def test_a_fork_can_push_after_its_parent_is_deleted_and_other_hands_cannot(box, outside, connected):
