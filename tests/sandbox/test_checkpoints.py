@@ -44,7 +44,8 @@ while True:
     with open('/dev/shm/in') as orders: mapped[:] = orders.read().encode()
     open('/dev/shm/out', 'w').close()
 """
-    box.bash(f"{start}; mkfifo /dev/shm/in /dev/shm/out; printf 0 > mapped; python3 -c {shlex.quote(server)} &")
+    box.bash(f"{start}; mkfifo /dev/shm/in /dev/shm/out; printf 0 > mapped; sleep 0.05")
+    box.bash(f"python3 -c {shlex.quote(server)} &")  # The file is saved and at rest before it is mapped.
     for digit in "123":
         box.bash(f"printf {digit} > /dev/shm/in; cat /dev/shm/out; sleep 0.05")
     assert box.fork().bash("cat mapped").text == "3"
@@ -129,6 +130,34 @@ def test_a_full_history_is_an_error_and_a_fork_starts_afresh(local_site, stack):
 def test_a_path_too_long_to_save_is_named(box):
     result = box.bash("(for n in $(seq 18); do mkdir $(printf %0250d 0); cd 0*; done; touch lost)")
     assert (result.is_error, "NOT SAVED: /workspace/000" in result.text, "too long" in result.text) == (True,) * 3
+
+
+def test_a_time_out_of_range_does_not_keep_anything_from_being_saved(box):
+    assert not box.bash("echo a > a; ln -s a link; touch -h -d 2400-01-01 a link").is_error
+    assert box.fork().bash("cat link").text == "a\n"
+
+
+def test_a_device_file_is_named_and_the_rest_is_saved(box):
+    result = box.bash("echo a > a; mknod whiteout c 0 0")  # As in an image's layer. It takes no privilege.
+    if "mknod:" in result.text:
+        pytest.skip("This file system has no whiteouts.")
+    assert "NOT SAVED: /workspace/whiteout. Cause: device files" in result.text
+    assert box.fork().bash("ls").text == "a\n"
+
+
+def test_links_that_cannot_be_followed_are_kept_and_hide_nothing_from_glob(box):
+    box.bash("touch file{1..9}; ln -s loop loop; ln -s file1/a through")
+    assert len(box.fork().use("glob", pattern="*").text.split()) == 11
+
+
+def test_a_sparse_file_takes_no_more_disk_once_restored(box):
+    described = box.bash("truncate -s 9M a; echo middle >> a; truncate -s 20M a; sha256sum a").text
+    assert box.fork().bash("sha256sum a; du -m a").text == f"{described}1\ta\n"
+
+
+def test_files_that_a_background_job_moves_while_they_are_being_saved_are_saved(box):
+    box.bash("mkdir a; for n in $(seq 16); do head -c 2M /dev/urandom > a/$n; done; (sleep 0.05; mv a b) &")
+    assert box.fork().bash("cat */* | wc -c").text == f"{32 * 2**20}\n"
 
 
 def test_deleting_removes_checkpoints_and_the_blobs_that_nothing_else_needs(local_site):

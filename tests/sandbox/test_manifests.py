@@ -1,5 +1,7 @@
 import hashlib
 import json
+import os
+import resource
 import stat
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from wakeful.contracts.hands import StoredCheckpoint
 from wakeful_sandbox import manifests
 from wakeful_sandbox.hand.restoring import restore
+from wakeful_sandbox.hand.snapshot import CHUNK_BYTES, Quota, Snapshot
 from wakeful_sandbox.hand.tree import Tree
 
 DIGEST = hashlib.sha256(b"x")
@@ -57,3 +60,35 @@ def test_restoring_writes_nothing_through_a_link_and_goes_on(tmp_path):
         writing.send(b"second")
     assert (failures, list((tmp_path / "elsewhere").iterdir())) == (["/saved/link/a (its folder is missing)"], [])
     assert (tmp_path / "saved/next").read_bytes() == b"second"
+
+
+def test_a_file_that_cannot_be_restored_whole_leaves_no_part_to_be_saved_over_it(tmp_path):
+    (tmp_path / "saved").mkdir()
+    failures, limits = [], resource.getrlimit(resource.RLIMIT_FSIZE)
+    writing = restore(Tree(["/saved"], root=str(tmp_path)), {"/saved/big": FILE, "/saved/next": FILE}, failures)
+    next(writing)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # In place of a full disk.
+    try:
+        writing.send(b"x" * CHUNK_BYTES)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(StopIteration):
+        writing.send(b"x")
+    assert (failures, os.listdir(tmp_path / "saved")) == (["/saved/big (File too large)"], ["next"])
+
+
+@pytest.mark.parametrize(("size", "is_saved"), [(1000, True), (3 * 2**20, False)])
+def test_a_file_that_is_replaced_after_the_search_is_saved_whole_or_named(tmp_path, size, is_saved):
+    (tmp_path / "saved/inner").mkdir(parents=True)
+    (tmp_path / "saved/first").write_bytes(os.urandom(2**20))
+    (tmp_path / "saved/inner/state").write_bytes(b"old")
+    tree = Tree(["/saved"], root=str(tmp_path))
+    snapshot = Snapshot(tree, Quota(2 * 2**20, 10), (), ())
+    batches = snapshot.batches()
+    next(batches)
+    (tmp_path / "draft").write_bytes(b"n" * size)
+    (tmp_path / "draft").rename(tmp_path / "saved/inner/state")
+    list(batches)
+    snapshot.commit()
+    assert tree.size == 2**20 + size * is_saved
+    assert ("NOT SAVED: /saved/inner/state" in snapshot.problem()) != is_saved

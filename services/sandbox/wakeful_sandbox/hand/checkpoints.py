@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _STALL_SECONDS = 120  # Then the service is frozen, and another may take the checkpoint.
 _RESTORE_BATCH_BYTES = 2**21
+_MAX_PASSES = 3  # A job that never stops moving files must not hold back a result.
 
 
 class Checkpoints:
@@ -43,9 +44,13 @@ class Checkpoints:
         async with self._one_at_a_time:
             if rescan:
                 self._tree.suspect_all()
+            passes = 0
             while True:
                 try:
-                    return await self._attempt()
+                    problem, is_settled = await self._attempt()
+                    passes += 1
+                    if is_settled or passes == _MAX_PASSES:
+                        return problem
                 except (StreamClosed, asyncio.TimeoutError):
                     await asyncio.sleep(0.1)
                 except Exception as error:  # The call must get its result all the same.
@@ -72,7 +77,8 @@ class Checkpoints:
         self.latest, self._attempts = checkpoint, checkpoint["number"]
         return failures
 
-    async def _attempt(self) -> str:
+    async def _attempt(self) -> tuple[str, bool]:
+        """Also whether it is sure to have all that a background job moved meanwhile."""
         snapshot = Snapshot(self._tree, self.quota, self._stored, self._mapped())
         batches = snapshot.batches()
         is_last = True
@@ -88,14 +94,14 @@ class Checkpoints:
                         await _send(stream, data, is_last)
                     reply = json.loads(await asyncio.wait_for(stream.read_all(2**16), _STALL_SECONDS))
                 if reply["refusal"]:
-                    return _none_saved(reply["refusal"])
+                    return _none_saved(reply["refusal"]), True
                 self.latest = reply["checkpoint"]
                 self._stored |= snapshot.sent
         finally:
             if not is_last:
                 await self.in_worker(batches.close)
         snapshot.commit()
-        return snapshot.problem()
+        return snapshot.problem(), not snapshot.may_have_missed_a_move
 
 
 async def _send(stream: Stream, data: bytes, is_last: bool) -> None:

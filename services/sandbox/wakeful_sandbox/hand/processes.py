@@ -82,7 +82,7 @@ def mapped_for_writing() -> set[bytes]:
         with suppress(OSError), open(f"/proc/{pid}/maps", "rb", buffering=0) as maps:
             if b"w-s " in (text := maps.readall()):
                 paths.update(re.findall(rb" .w.s [^/\n]+(/.*)", text))
-    return paths
+    return paths | {path.replace(rb"\012", b"\n") for path in paths}  # The kernel's one escape is ambiguous.
 
 
 def reap() -> None:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 import stat
 import subprocess
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from .results import Json
+from .snapshot import CHUNK_BYTES
 from .tree import Record, Tree, stamp_of
+
+_ZEROS = bytes(CHUNK_BYTES)
 
 
 def restore(tree: Tree, manifest: Json, failures: list[str]) -> Generator[None, bytes, None]:
@@ -32,11 +36,14 @@ def restore(tree: Tree, manifest: Json, failures: list[str]) -> Generator[None, 
             elif stat.S_ISFIFO(mode):
                 os.mkfifo(path)
             else:
-                with open(path, "xb") as file:
+                with _whole_or_absent(path) as file:
                     while unread:
                         chunk = yield
                         unread -= 1
-                        file.write(chunk)
+                        if _ZEROS.startswith(chunk):  # Written out, a sparse file could pass the limit on disk use.
+                            file.truncate(file.seek(len(chunk), os.SEEK_CUR))
+                        else:
+                            file.write(chunk)
             if not stat.S_ISLNK(mode):
                 os.chmod(path, stat.S_IMODE(mode))
             os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
@@ -50,6 +57,18 @@ def restore(tree: Tree, manifest: Json, failures: list[str]) -> Generator[None, 
         if record and stat.S_ISDIR(record.mode):
             os.chmod(path, stat.S_IMODE(record.mode))
     tree.apply(records, ())
+
+
+@contextmanager
+def _whole_or_absent(path: bytes) -> Iterator[BinaryIO]:
+    """The next checkpoint would put a part that was left in the place of the whole."""
+    try:
+        with open(path, "xb") as file:
+            yield file
+    except OSError:
+        with suppress(OSError):
+            os.unlink(path)
+        raise
 
 
 def _empty(folders: list[bytes]) -> None:

@@ -35,9 +35,9 @@ def glob(pattern: str, root: str, is_cancelled: Callable[[], bool]) -> Json:
             raise ToolError("pattern: must be relative and without `..`. Give the folder as `path`.")
         for match in _matches(root, parts, is_cancelled):
             with suppress(OSError):
-                if alternative.endswith("/") and not match.is_dir():
+                if alternative.endswith("/") and not _is_folder(match):
                     continue
-                modified[match.path + "/" * match.is_dir()] = match.stat(follow_symlinks=False).st_mtime
+                modified[match.path + "/" * _is_folder(match)] = match.stat(follow_symlinks=False).st_mtime
     lines = heapq.nsmallest(MAX_GLOB_RESULTS, modified, key=lambda path: (-modified[path], path))
     if len(modified) > len(lines):
         lines.append(f"[These are the newest {len(lines)} of {len(modified):,} matches.]")
@@ -58,6 +58,13 @@ def _without_braces(pattern: str) -> list[str]:
     return expanded
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that loops, or leads through a file or a locked folder.
+        return False
+
+
 def _matches(root: str, parts: list[str], is_cancelled: Callable[[], bool]) -> Iterator[os.DirEntry[str]]:
     """Lists each folder once, tracking which parts of the pattern could come next. `**` skips links and `.git`."""
     if parts[-1] == "**":
@@ -76,7 +83,7 @@ def _matches(root: str, parts: list[str], is_cancelled: Callable[[], bool]) -> I
             for entry in entries:
                 if last in upcoming and matchers[last](entry.name):
                     yield entry
-                if not entry.is_dir():
+                if not _is_folder(entry):
                     continue
                 is_passed_by = entry.is_symlink() or entry.name == ".git"
                 inside = {

@@ -11,6 +11,7 @@ import json
 import os
 import stat
 from collections.abc import Collection, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .tree import Difference, Record, Tree, trusted_stamp
@@ -20,6 +21,7 @@ CHUNK_BYTES = 2**18
 
 _BATCH_BYTES = 2**20
 _NAMED_PATHS = 5
+_MAX_TIME_NS = 2**63 - 1  # In 2262. File systems hold later times than a manifest can.
 
 
 @dataclass
@@ -34,16 +36,19 @@ class Snapshot:
     def __init__(self, tree: Tree, quota: Quota, stored: Collection[str], mapped: Collection[bytes]) -> None:
         """`stored` are the chunks that earlier checkpoints hold. `mapped` files can change without a trace."""
         self.sent: set[str] = set()
+        self.may_have_missed_a_move = False  # What it found gone may now be in a place that it had already searched.
         self._tree = tree
         self._quota = quota
         self._stored = stored
         self._mapped = mapped
         self._changes: dict[bytes, Record | None] = {}
         self._unsaved: dict[bytes, str] = {}
+        self._spare_bytes = 0
 
     def batches(self) -> Generator[tuple[bytes, bool], None, None]:
         """The bytes to send, and whether they are the last. If nothing differs, there are none."""
         batch = bytearray()
+        self._tree.suspect(self._mapped)
         with self._tree.compared() as found:
             self._unsaved.update(found.unreadable)
             self._changes.update(dict.fromkeys(found.removed))
@@ -53,6 +58,7 @@ class Snapshot:
                     if len(batch) >= _BATCH_BYTES:
                         yield bytes(batch), False
                         batch.clear()
+        self.may_have_missed_a_move = found.was_outrun or None in self._changes.values()
         records, skip = self._tree.records, len(self._tree.root)
         manifest = {
             path[skip:].decode("latin-1"): record and record[:4]
@@ -96,59 +102,71 @@ class Snapshot:
         for path in sorted(growth, key=growth.__getitem__, reverse=True) if excess > 0 else ():
             if excess <= 0 or growth[path] <= 0:
                 break
-            self._unsaved[path] = f"the saved folders may hold {self._quota.bytes // 2**20:,} MB, so delete something"
+            self._leave_out_for_size(path)
             excess -= growth[path]
             del kept[path]
+        self._spare_bytes = max(-excess, 0)
         return kept
+
+    def _leave_out_for_size(self, path: bytes) -> None:
+        self._unsaved[path] = f"the saved folders may hold {self._quota.bytes // 2**20:,} MB, so delete something"
 
     def _record(self, path: bytes, status: os.stat_result) -> Iterator[bytes]:
         """Yields the chunks that are new."""
-        mode, content = status.st_mode, None
-        if stat.S_ISDIR(mode):
-            self._changes[path] = Record(mode, 0, 0, None)
-            return
-        stamp, size = None if path in self._mapped else trusted_stamp(status), 0
         try:
-            if stat.S_ISLNK(mode):
-                self._changes[path] = Record(mode, status.st_mtime_ns, 0, os.readlink(path).decode("latin-1"), stamp)
-                return
-            if stat.S_ISREG(mode):
-                content = []
-                for chunk in _chunks(path, status):
-                    digest = hashlib.sha256(chunk).hexdigest()
-                    content.append(digest)
-                    size += len(chunk)
-                    if digest not in self._stored and digest not in self.sent:
-                        self.sent.add(digest)
-                        yield chunk
-            self._changes[path] = Record(mode, status.st_mtime_ns, size, content, stamp)
+            if stat.S_ISDIR(status.st_mode):
+                self._changes[path] = Record(status.st_mode, 0, 0, None)
+            elif stat.S_ISLNK(status.st_mode):
+                self._changes[path] = self._without_chunks(path, status, os.readlink(path).decode("latin-1"))
+            elif _size(status):
+                yield from self._record_file(path, status)
+            else:
+                self._changes[path] = self._without_chunks(path, status, [] if stat.S_ISREG(status.st_mode) else None)
         except (FileNotFoundError, NotADirectoryError):
             self._changes[path] = None
         except OSError as error:
             self._unsaved[path] = str(error.strerror)
+
+    def _record_file(self, path: bytes, found: os.stat_result) -> Iterator[bytes]:
+        """As much as it holds when we open it, however fast it grows. It may have been replaced since it was found."""
+        with _opened(path, found.st_mode) as descriptor:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise FileNotFoundError
+            if (growth := status.st_size - found.st_size) > self._spare_bytes:
+                self._leave_out_for_size(path)
+                return
+            self._spare_bytes -= growth
+            record, size = self._without_chunks(path, status, []), 0
+            while size < status.st_size and (chunk := os.read(descriptor, min(status.st_size - size, CHUNK_BYTES))):
+                record.content.append(digest := hashlib.sha256(chunk).hexdigest())
+                size += len(chunk)
+                if digest not in self._stored and digest not in self.sent:
+                    self.sent.add(digest)
+                    yield chunk
+        self._changes[path] = record._replace(size=size)
+
+    def _without_chunks(self, path: bytes, status: os.stat_result, content: object) -> Record:
+        mtime_ns = min(max(status.st_mtime_ns, -_MAX_TIME_NS), _MAX_TIME_NS)
+        return Record(status.st_mode, mtime_ns, 0, content, None if path in self._mapped else trusted_stamp(status))
 
 
 def _size(status: os.stat_result) -> int:
     return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
-def _chunks(path: bytes, status: os.stat_result) -> Iterator[bytes]:
-    """No more than it held when we looked, however fast it grows."""
-    if not status.st_size:
-        return
+@contextmanager
+def _opened(path: bytes, mode: int) -> Iterator[int]:
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    if status.st_mode & stat.S_IRUSR:
+    if mode & stat.S_IRUSR:
         descriptor = os.open(path, flags)
     else:
-        os.chmod(path, status.st_mode | stat.S_IRUSR)
+        os.chmod(path, mode | stat.S_IRUSR)
         try:
             descriptor = os.open(path, flags)
         finally:
-            os.chmod(path, status.st_mode)
+            os.chmod(path, mode)
     try:
-        left = status.st_size
-        while left and (chunk := os.read(descriptor, min(left, CHUNK_BYTES))):
-            left -= len(chunk)
-            yield chunk
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -46,6 +46,7 @@ class Difference:
         self.changed: dict[bytes, os.stat_result] = {}  # Parents come before their children.
         self.removed: set[bytes] = set()
         self.unreadable: dict[bytes, str] = {}
+        self.was_outrun = False  # Something went between our seeing its name and our looking at it.
 
 
 class Tree:
@@ -74,6 +75,14 @@ class Tree:
                 self._children.get(parent, set()).discard(path)
                 self._children.pop(path, None)
         self._suspects = set(still_suspect) if self._watcher else None
+
+    def suspect(self, paths: Iterable[bytes]) -> None:
+        """The next search finds those that are files changed, whatever their events and times say."""
+        for path in paths:
+            if record := self.records.get(path):
+                self.records[path] = record._replace(stamp=None)
+                if self._suspects is not None:
+                    self._suspects.add(path)
 
     def suspect_all(self) -> None:
         self._suspects = None
@@ -127,20 +136,21 @@ class Tree:
             try:
                 paths = {b"%b/%b" % (folder, name) for name in os.listdir(folder)}
             except (FileNotFoundError, NotADirectoryError):
-                paths = set()
+                paths, found.was_outrun = set(), True
             except OSError as error:
                 found.unreadable[folder] = str(error.strerror)
                 continue
             for path in self._children.get(folder, paths) - paths:
                 self._remove(path, found)
-            folders += [path for path in paths if self._look_at(path, found)]
+            folders += [path for path in paths if self._look_at(path, found, was_listed=True)]
         return walked
 
-    def _look_at(self, path: bytes, found: Difference) -> bool:
+    def _look_at(self, path: bytes, found: Difference, was_listed: bool = False) -> bool:
         """Whether it is a folder to walk."""
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
+            found.was_outrun |= was_listed
             self._remove(path, found)
             return False
         except OSError as error:
@@ -151,6 +161,9 @@ class Tree:
             return False
         if stat.S_ISSOCK(status.st_mode) or (is_folder and path in self._left_out):
             self._remove(path, found)
+            return False
+        if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):  # Anyone may make an overlay's whiteout.
+            found.unreadable[path] = "device files cannot be saved"
             return False
         if is_folder:
             mode = self._unlock(path, status)
