@@ -128,6 +128,40 @@ def test_a_hand_that_stays_silent_is_destroyed_before_it_is_replaced(site, stack
 
 
 @pytest.mark.slow
+def test_a_hand_that_falls_silent_while_it_stops_is_replaced(local_site, stack):
+    wakeful = stack.enter_context(local_site.installation(SANDBOX_SILENCE_SECONDS="1.5", SANDBOX_IDLE_SECONDS="1"))
+    box = local_site.box(on=wakeful)
+    box.bash("touch kept; (trap 'touch ending' TERM; while :; do sleep 0.05; done) &")
+    eventually(lambda: local_site.workspaces(wakeful, "ending"))
+    local_site.signal(wakeful, box.session_id, signal.SIGSTOP)
+    eventually(lambda: box_of(wakeful, box.session_id) is None)
+    result = box.bash("ls")
+    assert (result.text, "did not answer" in result.notice) == ("kept\n", True)
+
+
+def test_a_box_that_stops_before_any_call_does_not_hide_the_loss_of_the_one_before(local_site, chat, model):
+    wakeful = local_site.wakeful
+    slow = Reply(call("write", file_path="a", content="x" * 3000), pause=0.03)
+    session = chat([slow, DONE], on=wakeful)
+    session.bash("sleep 600 &")
+    local_site.signal(wakeful, session.id)
+    eventually(lambda: box_of(wakeful, session.id) is None)
+    session.send("Go")
+    eventually(lambda: box_of(wakeful, session.id))  # It was started ahead of the call.
+    assert not wakeful.client.release(session.id).running
+    session.until()
+    assert ("was lost: it was killed" in model.requests[1].results[0], len(losses(session))) == (True, 1)
+
+
+def test_a_result_that_is_too_long_does_not_cost_the_box(box):
+    box.bash("cd /tmp; p=$(printf %0250d 0); p=$p/$p/$p/$p/$p; mkdir -p $p; (cd $p; touch $(seq 200))")
+    results = [box.use("glob", pattern="**/*", path="/tmp"), box.use("read", file_path="x" * 300_000)]
+    assert [(each.is_error, each.notice) for each in results] == [(False, None), (True, None)]
+    assert ("characters left out" in results[0].text, results[1].text.endswith("too long")) == (True, True)
+    assert box.bash("pwd").text == "/tmp\n"
+
+
+@pytest.mark.slow
 def test_case_30_an_idle_box_is_released_and_the_model_is_told_which_processes_ended(site, stack, chat, model):
     wakeful = stack.enter_context(site.installation(SANDBOX_IDLE_SECONDS="1", SANDBOX_POOL="0"))
     job = "(trap 'echo late > b; exit' TERM; sleep 777 & wait) &"

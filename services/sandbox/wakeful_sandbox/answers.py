@@ -9,6 +9,7 @@ from wakeful.contracts.sandbox import inline_media
 from wakeful.events import text_content
 from wakeful.jsontext import Json
 from wakeful_sandbox.hand.live import KEPT_BYTES
+from wakeful_sandbox.hand.results import MAX_TEXT_CHARACTERS
 
 _Count = Annotated[int, Meta(ge=0, lt=10**15)]
 _Lines = Annotated[list[Annotated[str, Meta(max_length=500)]], Meta(max_length=20)]
@@ -20,7 +21,7 @@ class _Media(Struct):
 
 
 class Result(Struct):
-    text: Annotated[str, Meta(max_length=200_000)] = ""
+    text: Annotated[str, Meta(max_length=MAX_TEXT_CHARACTERS)] = ""
     is_error: bool = False
     media: _Media | None = None
     checkpoint: Checkpoint | None = None
@@ -61,6 +62,7 @@ class Status(Struct):
 class Rested(Struct):
     declined: bool = False
     was_forced: bool = False
+    was_used: bool = True
     ended: _Lines = []
     ended_count: _Count = 0
     unsaved: Annotated[str, Meta(max_length=20_000)] = ""

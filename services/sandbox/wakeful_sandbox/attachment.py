@@ -13,7 +13,7 @@ from wakeful.errors import LeaseLost, NotFound
 from wakeful.events import text_content
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
-from wakeful.tasks import until_available
+from wakeful.tasks import in_background, until_available
 from wakeful_sandbox import furnishing, notices
 from wakeful_sandbox.answers import Rested, SetUp, Status
 from wakeful_sandbox.backends import Limits
@@ -87,7 +87,7 @@ class Attachment:
                 return
 
     async def close_if_silent(self) -> None:
-        """While `set_up` runs, which may rightly take long."""
+        """While the hand is set up or winds down, which may rightly take long."""
         with suppress(TimeoutError, StreamClosed, Broken):
             while True:
                 await asyncio.sleep(min(_MAX_CHECK_SECONDS, self.patience))
@@ -114,11 +114,15 @@ class Attachment:
                 and not await until_available(lambda: sessions.are_logged(hand.id, status.held))
             ):
                 return False
-            rested = await self.link.ask({"op": "rest", "force": not status, "held": status and status.held}, Rested)
+            request = {"op": "rest", "force": not status, "held": status and status.held}
+            async with in_background(self.close_if_silent()):
+                rested = await self.link.ask(request, Rested)
             if rested.declined:
                 return False
             keep_box = bool(rested.unsaved and status)
             notice = notices.of_rest(reason, rested, keep_box)
+            if hand.notice and not (rested.was_used or rested.unsaved):  # No result has told of the box before it.
+                notice = hand.notice
             is_ours = await until_available(lambda: sessions.vacate(hand, notice, rested.was_forced, keep_box))
             self.link.close()
             if is_ours and not keep_box:

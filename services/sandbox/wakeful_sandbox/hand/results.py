@@ -16,6 +16,8 @@ SCRATCH = "/run/wakeful"
 ADDRESS = "\0wakeful-hand"
 KEY_VARIABLE = "WAKEFUL_HAND_KEY"
 
+MAX_TEXT_CHARACTERS = 200_000  # The service takes a hand that sends more for broken.
+
 
 class ToolError(Exception):
     """Its message is the call's result."""
@@ -36,3 +38,11 @@ def with_notice(notice: str, result: Json) -> Json:
 def with_problem(problem: str, result: Json) -> Json:
     text = result["text"].removesuffix("\n")
     return {**result, "text": f"{text}\n[{problem}]".lstrip("\n"), "is_error": True}
+
+
+def within_limit(result: Json) -> Json:
+    """Keeps both ends, which is where notices and problems are."""
+    text, kept = result["text"], MAX_TEXT_CHARACTERS // 2 - 50
+    if len(text) <= MAX_TEXT_CHARACTERS:
+        return result
+    return {**result, "text": f"{text[:kept]}\n[{len(text) - 2 * kept:,} characters left out]\n{text[-kept:]}"}

@@ -17,7 +17,7 @@ from typing import NoReturn
 from .calls import Calls
 from .checkpoints import Checkpoints
 from .live import Live
-from .results import Json, with_problem
+from .results import Json, with_problem, within_limit
 from .snapshot import Quota
 from .tools import Tool
 from .tree import Tree
@@ -43,6 +43,7 @@ class Hand:
         self._is_restored = False
         self._setting_up = asyncio.Lock()
         self._used_at: float | None = time.monotonic()  # None while it has not been used since it rested
+        self._has_had_a_call = False
         self._visitors = 0
         self._resting: asyncio.Future[Json] | None = None
         self._tasks: set[asyncio.Future[None]] = set()
@@ -160,6 +161,7 @@ class Hand:
         if self._resting:
             return {"resting": True}
         self._uplink.prefer(stream.wire)
+        self._has_had_a_call = True
         self._note_use()
         return await self._calls.handle(request)
 
@@ -168,7 +170,7 @@ class Hand:
             for problem in (await self._trouble(), await self._checkpoints.save()):
                 result = with_problem(problem, result) if problem else result
         self._note_use()
-        return {**result, "checkpoint": self._checkpoints.latest}
+        return {**within_limit(result), "checkpoint": self._checkpoints.latest}
 
     async def _output(self, request: Json, _: Stream) -> Json:
         deadline = time.monotonic() + request["wait"]
@@ -209,4 +211,10 @@ class Hand:
         self._calls.cancel_all()
         await self._end_processes()
         unsaved = await self._checkpoints.save(rescan=True)
-        return {"ended": ended[:20], "ended_count": len(ended), "unsaved": unsaved, "was_forced": was_forced}
+        return {
+            "ended": ended[:20],
+            "ended_count": len(ended),
+            "unsaved": unsaved,
+            "was_forced": was_forced,
+            "was_used": self._has_had_a_call,
+        }
