@@ -10,11 +10,12 @@ from tests.docker_engine import Engine
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
+from wakeful.testing.installation import without_credentials
 from wakeful_session.embedded import embedded_postgres
 
-for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "WAKEFUL_", "DOCKER_")):
-        del os.environ[name]
+harmless = {name: value for name, value in without_credentials(os.environ).items() if not name.startswith("DOCKER_")}
+os.environ.clear()
+os.environ.update(harmless)
 # An engine of this machine is not ours to call, nor are its logins ours to use.
 os.environ["DOCKER_HOST"], os.environ["DOCKER_CONFIG"] = "unix:///nonexistent/docker.sock", "/nonexistent"
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"

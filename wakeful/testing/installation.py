@@ -26,6 +26,21 @@ _START_SECONDS = 60
 _PORT_RANGE = range(20_000, 32_000)
 _PORTS = itertools.cycle(secrets.SystemRandom().sample(_PORT_RANGE, len(_PORT_RANGE)))
 _CALLED_SERVICES = {"session", "sandbox", "vault-proxy"}
+_CREDENTIAL_PREFIXES = ("ANTHROPIC_", "WAKEFUL_", "AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_", "CLOUD_ML_", "AZURE_")
+# Left to themselves, the clouds' SDKs look in the home folder and then ask the machine's metadata address.
+_NO_CLOUD_LOOKUPS = {
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
+    "NO_GCE_CHECK": "true",
+}
+
+
+def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in environment.items() if not name.startswith(_CREDENTIAL_PREFIXES)}
+    return kept | _NO_CLOUD_LOOKUPS
 
 
 def free_port() -> int:
@@ -93,7 +108,7 @@ class Service:
 class Installation:
     """`processes` lists the services of each process, such as `["session sandbox vault-proxy", "harness"]`.
 
-    `settings` are `WAKEFUL_*` variables, without that prefix.
+    `settings` are `WAKEFUL_*` variables, without that prefix. `variables` are any others, such as a cloud's.
     """
 
     def __init__(
@@ -102,12 +117,14 @@ class Installation:
         processes: Sequence[str] = ("",),
         settings: Mapping[str, str] | None = None,
         command: Sequence[str] = (sys.executable, "-m", "wakeful_cli"),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self.api_key = (settings or {}).get("API_KEY") or f"wk_{secrets.token_urlsafe()}"
         self.url = f"http://127.0.0.1:{free_port()}"
         self.services: list[Service] = []
         self._processes = processes
         self.command = command
+        self._variables = variables or {}
         self._settings = {
             "API_KEY": self.api_key,
             "MODEL_BASE_URL": model_url,
@@ -175,9 +192,10 @@ class Installation:
     def _launch(self, services: str, internal_port: int) -> Service:
         environment = {
             name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("ANTHROPIC_", "WAKEFUL_")) and not name.lower().endswith("_proxy")
+            for name, value in without_credentials(os.environ).items()
+            if not name.lower().endswith("_proxy")
         }
+        environment |= self._variables
         environment |= {f"WAKEFUL_{name}": value for name, value in self._settings.items()}
         command = [*self.command, "serve", *services.split(), "--port", self.url.rpartition(":")[2]]
         log = Path(self._folder.name, f"{len(self.services)}-{services.replace(' ', '-') or 'all'}.log")
