@@ -15,11 +15,12 @@ from benchmarks.mock_model import FILE_CONTENT
 from wakeful.jsontext import dumps
 from wakeful.settings import Settings
 from wakeful.testing.installation import free_port
-from wakeful_harness.model import open_model, request_options
+from wakeful_harness.model import open_model
 from wakeful_harness.reply import Reply
 
 MODEL = {"id": "mock", "effort": None, "speed": "standard", "inference_geo": None}
 MESSAGES = [{"role": "user", "content": "steps=1"}] + [{"role": "user", "content": FILE_CONTENT}] * 10
+OPTIONS = b'{"model":"mock","stream":true,"max_tokens":8192'
 CONVERSATION = b',"messages":%b}' % dumps(MESSAGES)
 CALLS, ROUNDS = 200, 9
 
@@ -36,7 +37,7 @@ async def main(url: str) -> None:
             assert reply.complete
 
         async def sdk_bytes() -> None:
-            body, reply = request_options(MODEL) + CONVERSATION, Reply("request")
+            body, reply = OPTIONS + CONVERSATION, Reply("request")
             reply.feed((await sdk.post("/v1/messages", cast_to=httpx2.Response, content=body)).content)
             assert reply.complete
 

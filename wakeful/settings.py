@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,24 @@ SECRET_PREFIX = "wk_"
 NO_MODEL_KEY = "There is no model key: set ANTHROPIC_API_KEY or WAKEFUL_MODEL_API_KEY, and start again."
 
 
+class ModelFeature(StrEnum):
+    """A part of the Messages API that some providers lack."""
+
+    AUTO_CACHE = auto()
+    BETAS = auto()
+    CACHE_CONTROL = auto()
+    COMPACTION = auto()
+    DOCUMENTS = auto()
+    EFFORT = auto()
+    IMAGES = auto()
+    INFERENCE_GEO = auto()
+    SEARCH_RESULTS = auto()
+    SPEED = auto()
+    THINKING = auto()
+    URL_SOURCES = auto()
+    WEB_SEARCH = auto()
+
+
 def new_secret() -> str:
     return f"{SECRET_PREFIX}{secrets.token_urlsafe(32)}"
 
@@ -34,8 +53,16 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
 def _pairs(text: str) -> dict[str, str]:
-    return {name: value for name, _, value in (pair.partition("=") for pair in text.replace(",", " ").split())}
+    return {name: value for name, _, value in (pair.partition("=") for pair in _words(text))}
+
+
+def _switches(text: str) -> dict[str, bool]:
+    return {word.lstrip("+-"): not word.startswith("-") for word in _words(text)}
 
 
 class Settings(BaseSettings):
@@ -67,8 +94,13 @@ class Settings(BaseSettings):
     docker_runtime: str | None = None
     docker_allowed_images: str = "docker.io/* ghcr.io/* quay.io/* mcr.microsoft.com/* public.ecr.aws/*"
     package_mirrors: str = ""
+    model_provider: Literal["anthropic", "bedrock", "vertex", "foundry", "compatible"] = "anthropic"
     model_api_key: SecretStr | None = None
-    model_base_url: str = "https://api.anthropic.com"
+    model_base_url: str | None = None
+    model_ids: str = ""
+    model_features: str = ""
+    model_max_tokens: int | None = Field(default=None, ge=1)
+    model_max_request_bytes: int | None = Field(default=None, ge=1)
     model_attempts: int = Field(default=10, ge=1)
     model_retry_seconds: float = Field(default=1, gt=0)
     model_silence_seconds: float = Field(default=120, gt=0)
@@ -109,12 +141,39 @@ class Settings(BaseSettings):
             host_and_port(url)
         return text
 
+    @field_validator("model_ids")
+    @classmethod
+    def _whole_pairs(cls, text: str) -> str:
+        if not all(name and value and (name == "*" or "*" not in name) for name, value in _pairs(text).items()):
+            raise ValueError("write ID=PROVIDER_ID, where ID is the model id of an agent, or * for all others")
+        return text
+
+    @field_validator("model_features")
+    @classmethod
+    def _known_features(cls, text: str) -> str:
+        if _switches(text).keys() - set(ModelFeature):
+            raise ValueError(f"write +NAME or -NAME, where NAME is one of {', '.join(ModelFeature)}")
+        return text
+
     def mirrors(self) -> dict[str, str]:
         return _pairs(self.package_mirrors)
+
+    def model_id_map(self) -> dict[str, str]:
+        return _pairs(self.model_ids)
+
+    def features_of_model(self, defaults: frozenset[ModelFeature]) -> frozenset[ModelFeature]:
+        switches = _switches(self.model_features)
+        return frozenset(feature for feature in ModelFeature if switches.get(feature, feature in defaults))
+
+    def lacks_model_key(self) -> bool:
+        """Clouds have credentials of their own, and a compatible server may need none."""
+        return self.model_provider == "anthropic" and not self.model_key()
 
     def model_key(self) -> str | None:
         if self.model_api_key:
             return self.model_api_key.get_secret_value().strip()
+        if self.model_provider != "anthropic":  # Anthropic's key is for no one else.
+            return None
         # Clients of Wakeful put its key in this same variable.
         key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
         return None if key.startswith(SECRET_PREFIX) or key == self.secret("api_key") else key or None

@@ -67,7 +67,7 @@ async def _server(settings: Settings) -> AsyncIterator[str]:
     if "url" in settings.model_fields_set or await _answers(settings.url):
         yield settings.url
         return
-    if not settings.model_key():
+    if settings.lacks_model_key():
         raise SetupError(NO_MODEL_KEY)
     from wakeful_cli.compose import running
 

@@ -40,7 +40,7 @@ async def _serve(names: set[str], settings: Settings, host: str, port: int, inte
             print(_welcome(addresses.public, settings), flush=True)
         else:
             print(f"Serving {', '.join(sorted(names))} at {addresses.internal}", flush=True)
-        if "harness" in names and not settings.model_key():
+        if "harness" in names and settings.lacks_model_key():
             print(NO_MODEL_KEY, file=sys.stderr)
         await asyncio.Future()
 

@@ -1,0 +1,1 @@
+"""Where models are served. Nothing else in the harness knows one provider from another."""
