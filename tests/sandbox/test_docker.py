@@ -206,3 +206,30 @@ def test_a_container_that_was_restarted_or_removed_is_replaced(docker_site, engi
     result = box.bash("ls")
     assert result.text == "kept\n"
     assert re.search(cause, result.notice)
+
+
+def test_an_images_volumes_neither_lose_files_nor_add_writable_folders(docker_site, engine):
+    steps = ["RUN mkdir -m 777 /data /workspace && echo one > /data/a && echo two > /workspace/b"]
+    steps += ["ENV OWN='a $b'", "VOLUME /data /workspace /tmp"]
+    box = docker_site.box(image=build(engine, "volumes:1", *steps), setup="echo three > c; echo four > /tmp/d")
+    assert box.bash("cat /data/a b c /tmp/d; echo $OWN").text == "one\ntwo\nthree\nfour\na $b\n"
+    assert "Read-only" in box.bash("touch /data/more").text
+
+
+def test_pip_packages_work_in_an_image_whose_python_is_a_virtual_environment(docker_site, engine):
+    steps = ["RUN python3 -m venv --without-pip /venv && cp -r /usr/lib/python3/dist-packages/pip /venv/lib/*/site-*/"]
+    image = build(engine, "venv:1", *steps, "ENV PATH=/venv/bin:$PATH")
+    assert docker_site.box(REGISTRIES, {"pip": ["owl"]}, image=image).bash("python3 -m owl").text == "hoot\n"
+
+
+@pytest.mark.parametrize("name", ["myOrg/app", "python:", "python::3", "a//b", "python@sha256:1", "python:3/"])
+def test_a_name_that_no_image_can_have_is_refused_when_the_environment_is_made(docker_site, name):
+    with pytest.raises(InvalidRequest, match="not the name of an image"):
+        docker_site.wakeful.create_environment(image=name)
+
+
+@pytest.mark.parametrize(
+    "name", ["python", "python:3.13-slim", "ghcr.io/a-b/c__d.e:V_1", f"quay.io/a/b:1@sha256:{'0' * 64}"]
+)
+def test_the_usual_names_of_images_are_accepted(docker_site, name):
+    docker_site.wakeful.create_environment(image=name)

@@ -1,4 +1,6 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,7 @@ from tests.support import eventually, only
 from tests.vault.conftest import variable, vault_with
 from tests.vault.outside import API
 from wakeful import InvalidRequest
+from wakeful.errors import SetupError
 from wakeful.ids import new_id
 from wakeful.testing import Reply, call
 
@@ -141,3 +144,45 @@ def test_a_prepared_recipe_is_removed_once_nothing_uses_it(site, stack):
     wakeful.services[0].start()
     eventually(lambda: len(templates()) == 1)
     assert kept.bash("cat a").text == "kept\n"
+
+
+def test_a_preparation_is_not_spoilt_by_deleting_the_session_that_began_it(site, chat):
+    setup = f"echo preparing; sleep 3; curl -fsS {site.outside.urls[API]}/simple > got || true # {new_id('x')}"
+    environment_id = site.wakeful.create_environment(REGISTRIES, setup=setup)
+    first = chat([Reply(call("bash", command="true"))], on=site.wakeful, session={"environment_id": environment_id})
+    first.send("Go")
+    next(site.wakeful.client.follow_output(first.id, first.until("agent.tool_use")[-1].id))
+    first.turn({"type": "user.interrupt"})
+    first.api.delete(first.id)
+    (second,) = sessions_of(site.wakeful, environment_id, 1)
+    assert "owl" in second.bash("cat got").text
+
+
+@pytest.mark.slow
+def test_a_pooled_box_keeps_its_packages_when_its_environment_is_deleted_and_made_again(local_site, stack):
+    wakeful, setup = stack.enter_context(local_site.installation(SANDBOX_POOL="1")), "echo kept > /opt/packages/a"
+    box = local_site.box(on=wakeful, setup=setup)
+    box.bash("true")
+    eventually(lambda: len(local_site.boxes(wakeful)) == 3)  # Its own, and one in each pool.
+    environment_id = box.client.get_session(box.session_id).environment_id
+    box.delete()
+    wakeful.client.request("DELETE", f"/v1/environments/{environment_id}")
+    stale = next(wakeful.data_dir.glob("sandboxes/*/templates/*")).with_name("stale")
+    stale.mkdir()
+    wakeful.add("sandbox")  # It prunes as it starts.
+    eventually(lambda: not stale.exists())
+    time.sleep(0.5)
+    assert local_site.box(on=wakeful, setup=setup).bash("cat /opt/packages/a").text == "kept\n"
+
+
+def test_a_backend_without_a_shell_cannot_be_the_default(local_site, tmp_path):
+    package = tmp_path / "wakeful_phone-1.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: wakeful-phone\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[wakeful.backends]\nphone = wakeful_phone:PhoneBackend\n")
+    variables = {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[2]}/examples/phone_backend"}
+    with (
+        pytest.raises(SetupError, match="phone has no shell"),
+        local_site.installation(variables=variables, SANDBOX="phone,local"),
+    ):
+        pass

@@ -113,3 +113,7 @@ def test_disk_use_is_limited_and_can_be_freed(site, filler):
     stopped = box.bash(filler)
     assert (stopped.is_error, "may use 32 MB" in stopped.text) == (True, True)
     assert not box.bash("rm -f big*; head -c 10M /dev/zero > fits").is_error
+
+
+def test_a_box_can_look_up_its_own_name(box):
+    assert box.bash("python3 -c 'import socket as s; print(s.gethostbyname(s.gethostname()))'").text == "127.0.0.1\n"

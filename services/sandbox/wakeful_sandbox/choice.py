@@ -2,6 +2,7 @@
 
 from importlib.metadata import entry_points
 
+from wakeful.contracts.hands import Recipe
 from wakeful.errors import SetupError
 from wakeful.settings import Settings
 from wakeful_sandbox.backends import Absent, Backend
@@ -19,6 +20,9 @@ async def choose_backends(settings: Settings, installation_id: str) -> dict[str,
             except Absent:
                 name = "local"
         backends[name] = await _start(name, settings, installation_id)
+    name, default = next(iter(backends.items()))
+    if await default.check(Recipe()):  # A plain environment is made without asking us, and is taken to have a shell.
+        raise SetupError(f"WAKEFUL_SANDBOX is not valid: {name} has no shell, so it cannot be first. Try auto,{name}.")
     return backends
 
 

@@ -14,12 +14,22 @@ PROGRAMS = {"cargo": "cargo", "gem": "gem", "go": "go", "npm": "npm", "pip": "pi
 _TOOLCHAINS = {"cargo": "cargo", "gem": "ruby ruby-dev", "go": "golang-go"}
 _APT_HOSTS = r"https?://(deb\.debian\.org|(archive|security|ports)\.ubuntu\.com)"
 
+_IN_VENV = "python3 -c 'import sys; sys.exit(sys.prefix == sys.base_prefix)'"
+_OPEN_VENV = f"""\
+if {_IN_VENV}; then
+find "$(python3 -c 'import sys; print(sys.prefix)')/" -type d -exec chown {USER_ID}:{USER_ID} {{}} +
+fi"""
+
 # Through a .pth file, so that virtual environments stay apart and the agent's own installs come first.
+# An image's own virtual environment would not read that file, so there they go into the environment.
 _PIP = f"""\
-PYTHONUSERBASE={PACKAGES} python3 -m pip install --user --no-warn-script-location --disable-pip-version-check -- {{}}
+set -- --no-warn-script-location --disable-pip-version-check -- {{}}
+if {_IN_VENV}; then python3 -m pip install "$@"; else
+PYTHONUSERBASE={PACKAGES} python3 -m pip install --user "$@"
 own=$(python3 -c 'import site; print(site.getusersitepackages())')
 mkdir -p "$own"
-echo "import site; site.addsitedir('{PACKAGES}${{{{own#$HOME/.local}}}}')" > "$own/wakeful-packages.pth"\
+echo "import site; site.addsitedir('{PACKAGES}${{{{own#$HOME/.local}}}}')" > "$own/wakeful-packages.pth"
+fi\
 """
 _INSTALL = {
     "cargo": f"cargo install --root {PACKAGES} -- {{}}",
@@ -34,9 +44,10 @@ _INSTALL = {
 def as_root(recipe: Recipe, mirrors: dict[str, str]) -> str:
     """Empty if the recipe needs no root."""
     toolchains = {PROGRAMS[manager]: names for manager, names in _TOOLCHAINS.items() if manager in recipe.packages}
-    if not toolchains and "apt" not in recipe.packages:
+    if not toolchains and not recipe.packages.keys() & {"apt", "pip"}:
         return ""
-    lines = [f"set -- {shlex.join(recipe.packages.get('apt', ()))}"]
+    lines = [_OPEN_VENV] if "pip" in recipe.packages else []
+    lines.append(f"set -- {shlex.join(recipe.packages.get('apt', ()))}")
     lines += [f'command -v {program} >/dev/null || set -- "$@" {names}' for program, names in toolchains.items()]
     lines.append("[ $# != 0 ] || exit 0")
     if mirror := mirrors.get("apt"):

@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 
 from wakeful import handoff
 from wakeful.contracts.hands import Origin, Recipe
-from wakeful.contracts.vault_proxy import VaultProxy
-from wakeful.errors import InvalidRequest
+from wakeful.contracts.vault_proxy import SandboxSetup, VaultProxy
+from wakeful.errors import InvalidRequest, NotFound
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, in_background, until_available
@@ -24,6 +24,14 @@ from wakeful_sandbox.link import Broken, Link, first_dial
 SCRIPT_SECONDS = 1800
 
 _SHOWN_CHARACTERS = 8000
+
+
+class _Orphaned(BoxFailed):
+    """The hand that lent a preparation its way out has ended, so downloads may have been refused."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__("its session was ended, or passed it on, while its environment was being prepared")
+        self.origin = origin
 
 
 @dataclass
@@ -59,13 +67,22 @@ class Recipes:
             await self.check(recipe)  # The server may have changed since the environment was made.
         except InvalidRequest as refusal:
             raise BoxFailed(f"its environment does not suit this server. {refusal}") from None
+        while True:
+            try:
+                template = await asyncio.shield(self._preparation(recipe, origin))
+                return Kind(self.backend(recipe), template, self.limits(recipe))
+            except _Orphaned as failure:
+                if failure.origin == origin:
+                    raise
+
+    def _preparation(self, recipe: Recipe, origin: Origin | None) -> asyncio.Task[str]:
         key = _key(recipe)
         if key not in self._preparing:
             workshop = _Workshop(self, self.backend(recipe), recipe, origin, self.limits(recipe))
             task = asyncio.create_task(self.backend(recipe).prepare(recipe, workshop))
             task.add_done_callback(lambda done: self._preparing.pop(key) and (done.cancelled() or done.exception()))
             self._preparing[key] = task, workshop.progress
-        return Kind(self.backend(recipe), await asyncio.shield(self._preparing[key][0]), self.limits(recipe))
+        return self._preparing[key][0]
 
     def progress(self, recipe: Recipe) -> Live | None:
         return self._preparing[_key(recipe)][1] if _key(recipe) in self._preparing else None
@@ -96,7 +113,7 @@ class _Workshop:
     async def run(self, box_id: str, script: str) -> None:
         origin = self.origin
         assert origin
-        setup = await until_available(lambda: self.recipes.vault.sandbox_setup(origin))
+        setup = await self._setup_for(origin)
         request = {"op": "prepare", "script": script, "timeout": SCRIPT_SECONDS}
         link = await first_dial(self.backend, box_id)
         link.handlers[EGRESS] = furnishing.way_out(self.recipes.egress, origin)
@@ -108,10 +125,17 @@ class _Workshop:
             raise BoxFailed(f"the box that prepared its environment was lost: {cause}") from None
         finally:
             link.close()
+        await self._setup_for(origin)  # A script may have passed over a refused download.
         if result.is_error:
             raise BoxFailed(
                 f"its environment could not be prepared. The output ends:\n{result.text[-_SHOWN_CHARACTERS:]}"
             )
+
+    async def _setup_for(self, origin: Origin) -> SandboxSetup:
+        try:
+            return await until_available(lambda: self.recipes.vault.sandbox_setup(origin))
+        except NotFound:
+            raise _Orphaned(origin) from None
 
     async def _relay_output(self, link: Link) -> None:
         offset = 0

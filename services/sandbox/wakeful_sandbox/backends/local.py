@@ -92,8 +92,10 @@ class LocalBackend(Backend):
         return recipe.key
 
     async def prune(self, wanted: Callable[[list[str]], Awaitable[list[str]]]) -> None:
+        """A box has its template's packages mounted, and one in the pool is wanted by nobody yet."""
         keys = os.listdir(self._templates)
-        for key in set(keys) - set(await wanted(keys)):
+        unwanted = set(keys) - set(await wanted(keys))
+        for key in unwanted - await asyncio.to_thread(self._templates_in_use):
             await asyncio.to_thread(_remove, (self._templates / key).rename(self._templates / new_id("removed")))
 
     async def create(self, box_id: str, template: str, limits: Limits) -> None:
@@ -130,6 +132,13 @@ class LocalBackend(Backend):
 
     async def destroy(self, box_id: str) -> None:
         await asyncio.to_thread(self._destroy, self._boxes / box_id)
+
+    def _templates_in_use(self) -> set[str]:
+        keys = set()
+        for box in self._boxes.iterdir():
+            with suppress(FileNotFoundError):
+                keys.add((box / "template").read_text())
+        return keys
 
     def _make_folders(self) -> None:
         for folder in (self.settings.data_dir, self._home.parent, self._home, self._boxes, self._templates):
@@ -194,6 +203,7 @@ def _socket_address(box: Path) -> Iterator[str]:
 def _lay_out(box: Path, template: Path | None) -> None:
     (box / "files").mkdir(parents=True)
     if template:
+        (box / "template").write_text(template.name)
         copy = ["cp", "-a", "--reflink=auto", *(f"{template}/{name}" for name in bubblewrap.FOLDERS), f"{box}/files"]
         subprocess.run(copy, check=True, capture_output=True, text=True, errors="replace")
     for name in (*bubblewrap.FOLDERS, "packages"):

@@ -10,7 +10,7 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal
 
 import anyio.to_thread
@@ -105,8 +105,7 @@ class DockerBackend(Backend):
         kept = {newest[key] for key in await wanted(list(newest))}
         self._used_at = {tag: at for tag, at in self._used_at.items() if time.monotonic() - at < _KEEP_USED_SECONDS}
         for tag in set(tags) - kept - self._used_at.keys():
-            with suppress(APIError):
-                await self._engine.call(self._api.remove_image, tag)
+            await self._untag(tag)
         with suppress(APIError):  # Of two services that prepare one recipe, the first loses its tag.
             await self._engine.call(
                 self._api.prune_images, {"dangling": True, "label": f"{LABEL}={self.installation_id}"}
@@ -157,12 +156,31 @@ class DockerBackend(Backend):
         return [name for name, flag in _ENFORCED_IF.items() if not self._info.get(flag)]
 
     async def _lay_out(self, base: str, tag: str, workshop: Workshop) -> None:
-        async with workshop.box() as box_id:
-            name = _PREFIX + box_id
-            options: dict[str, Any] = {"name": name, "labels": self._labels, "use_config_proxy": False}
-            await self._engine.call(self._api.create_container, base, ["true"], **options)
-            await self._engine.call(images.lay_out, self._api, name)
+        """An image's own volumes must go: a commit leaves out what is in them, and no limit covers them."""
+        config = (await self._engine.call(self._api.inspect_image, base))["Config"] or {}
+        async with AsyncExitStack() as cleanup:
+
+            async def unstarted_box(image: str) -> str:
+                box_id = await cleanup.enter_async_context(workshop.box())
+                options: dict[str, Any] = {"name": _PREFIX + box_id, "labels": self._labels, "use_config_proxy": False}
+                await self._engine.call(
+                    self._api.create_container, image, ["true"], environment=config.get("Env"), **options
+                )
+                return box_id
+
+            if config.get("Volumes"):
+                flat = f"{tag}-flat"
+                self._used_at[flat] = time.monotonic()
+                cleanup.push_async_callback(self._untag, flat)
+                await self._engine.call(images.flatten, self._api, _PREFIX + await unstarted_box(base), flat)
+                base = flat
+            box_id = await unstarted_box(base)
+            await self._engine.call(images.lay_out, self._api, _PREFIX + box_id)
             await self._commit(box_id, tag)
+
+    async def _untag(self, tag: str) -> None:
+        with suppress(APIError):
+            await self._engine.call(self._api.remove_image, tag)
 
     async def _install(self, recipe: Recipe, image: str, tag: str, workshop: Workshop) -> None:
         system_script = installers.as_root(recipe, self.settings.mirrors())
@@ -172,8 +190,7 @@ class DockerBackend(Backend):
             await self._in_new_layer(image, "preparing", installers.as_agent(recipe), tag, workshop)
         finally:
             if system_script:
-                with suppress(APIError):
-                    await self._engine.call(self._api.remove_image, image)
+                await self._untag(image)
 
     async def _in_new_layer(self, image: str, role: _Role, script: str, tag: str, workshop: Workshop) -> str:
         self._used_at[tag] = time.monotonic()
@@ -195,6 +212,7 @@ class DockerBackend(Backend):
             enforced |= {} if name in self._unenforced() else options
         host_config = self._api.create_host_config(
             network_mode="none",
+            extra_hosts={"sandbox": "127.0.0.1"},  # With no network, Docker leaves a container's own name out.
             cap_drop=["ALL"],
             cap_add=_CAPABILITIES_OF_APT if role == "installing" else None,
             security_opt=["no-new-privileges"],

@@ -32,18 +32,24 @@ LABEL = "wakeful.installation"
 
 _MAX_ETC_BYTES = 2**20
 _SHOWN_LINES = 30
+# Docker's grammar. A first part with capitals and no dot would be a registry to the engine, but not to its SDK.
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(
+    rf"(?:{_PART}:\d+/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?(?:@sha\d+:[0-9a-f]{{64,128}})?", re.ASCII
+)
 
 Say = Callable[[str], None]
 
 
 def check_allowed(image: str, settings: Settings) -> None:
     """The engine pulls from outside the proxy, so the operator says where from."""
-    try:
+    registry = path = None
+    with suppress(DockerException):
         registry, path = resolve_repository_name(image)
-    except DockerException:
-        raise InvalidRequest("wakeful.image: this is not the name of an image.") from None
+    if not (registry and _NAME.fullmatch(image)):
+        raise InvalidRequest("wakeful.image: this is not the name of an image.")
     patterns = settings.docker_allowed_images.replace(",", " ").split()
-    if ".." in image or not any(fnmatch.fnmatchcase(f"{registry}/{path}", pattern) for pattern in patterns):
+    if not any(fnmatch.fnmatchcase(f"{registry}/{path}", pattern) for pattern in patterns):
         raise InvalidRequest(f"wakeful.image: this server allows only images that match {', '.join(patterns)}.")
 
 
@@ -121,6 +127,15 @@ class Images:
             output = (output + text)[-KEPT_BYTES:]
             if text.strip():
                 say(text)
+
+
+def flatten(api: APIClient, container: str, tag: str) -> None:
+    """Blocks. Makes an image of the container's files alone, which is the only way to shed an image's volumes."""
+    repository, _, name = tag.partition(":")
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(api.export(container))
+        spool.seek(0)
+        api.import_image_from_data(spool, repository, name)
 
 
 def lay_out(api: APIClient, container: str) -> None:
