@@ -233,3 +233,25 @@ def test_a_name_that_no_image_can_have_is_refused_when_the_environment_is_made(d
 )
 def test_the_usual_names_of_images_are_accepted(docker_site, name):
     docker_site.wakeful.create_environment(image=name)
+
+
+def test_apt_can_work_as_its_own_user_and_gets_security_updates_from_the_mirror_too(docker_site, engine):
+    sources = "RUN echo 'deb [trusted=yes] http://security.debian.org/debian ./' > /etc/apt/sources.list"
+    hook = 'APT::Update::Pre-Invoke {"setpriv --reuid=_apt mktemp";};'  # As it does to check a signature.
+    image = build(engine, "security:1", sources, f"RUN echo '{hook}' > /etc/apt/apt.conf.d/hook")
+    assert docker_site.box(REGISTRIES, {"apt": ["owl"]}, image=image).bash("owl").text == "hoot\n"
+
+
+@pytest.mark.parametrize("offered", ["cargo", "cargo cargo-web"])
+def test_apt_adds_the_newest_cargo_that_it_has(docker_site, engine, offered):
+    repository = (
+        f"RUN mkdir /repo && cd /repo && for name in {offered}; do mkdir -p $name/DEBIAN $name/usr/bin;"
+        r" printf 'Package: %s\nVersion: 1\nArchitecture: all\nMaintainer: Test\nDescription: Test\n' $name"
+        " | tee $name/DEBIAN/control >> Packages; echo echo $name > $name/usr/bin/cargo; chmod +x $name/usr/bin/cargo;"
+        r" dpkg-deb --build $name; printf 'Filename: ./%s.deb\nSize: %s\nSHA256: %.64s\n\n'"
+        ' $name $(stat -c %s $name.deb) "$(sha256sum $name.deb)" >> Packages; done'
+    )
+    sources = "RUN echo 'deb [trusted=yes] file:/repo ./' > /etc/apt/sources.list"
+    newest = offered.split()[-1]
+    box = docker_site.box(REGISTRIES, {"cargo": ["owl"]}, image=build(engine, f"{newest}:1", repository, sources))
+    assert box.bash("cargo").text == f"{newest}\n"

@@ -11,8 +11,14 @@ from wakeful_sandbox.hand.shell_hand import CACHES
 PROGRAMS = {"cargo": "cargo", "gem": "gem", "go": "go", "npm": "npm", "pip": "pip3"}
 
 # What apt installs when the image lacks one of those. pip and npm are expected, since this step needs root.
-_TOOLCHAINS = {"cargo": "cargo", "gem": "ruby ruby-dev", "go": "golang-go"}
-_APT_HOSTS = r"https?://(deb\.debian\.org|(archive|security|ports)\.ubuntu\.com)"
+# Debian 12's `cargo` cannot read a sparse index, and would fetch one from GitHub. Its `cargo-web` is current.
+_TOOLCHAINS = {
+    "cargo": "$(apt-cache show cargo-web >/dev/null 2>&1 && echo cargo-web || echo cargo)",
+    "gem": "ruby ruby-dev",
+    "go": "golang-go",
+}
+_APT_INSTALL = "DEBIAN_FRONTEND=noninteractive HOME=/root apt-get install --yes --no-install-recommends --"
+_APT_HOSTS = r"https?://((deb|security)\.debian\.org|(archive|security|ports)\.ubuntu\.com)"
 
 _IN_VENV = "python3 -c 'import sys; sys.exit(sys.prefix == sys.base_prefix)'"
 _OPEN_VENV = f"""\
@@ -47,17 +53,17 @@ def as_root(recipe: Recipe, mirrors: dict[str, str]) -> str:
     if not toolchains and not recipe.packages.keys() & {"apt", "pip"}:
         return ""
     lines = [_OPEN_VENV] if "pip" in recipe.packages else []
-    lines.append(f"set -- {shlex.join(recipe.packages.get('apt', ()))}")
-    lines += [f'command -v {program} >/dev/null || set -- "$@" {names}' for program, names in toolchains.items()]
-    lines.append("[ $# != 0 ] || exit 0")
+    if "apt" not in recipe.packages:
+        lines.append(" && ".join([*(f"command -v {program} >/dev/null" for program in toolchains), "exit 0"]))
+    lines.append("chmod 1777 /tmp")  # apt checks signatures as a user of its own, and packages run scripts as theirs.
     if mirror := mirrors.get("apt"):
         pattern = shlex.quote(f"s#{_APT_HOSTS}#{_for_sed(mirror)}#")
         lines.append(f"find /etc/apt -name '*.list' -o -name '*.sources' | xargs -r sed -i -E {pattern}")
-    lines += [
-        "apt-get update --error-on=any",
-        'DEBIAN_FRONTEND=noninteractive HOME=/root apt-get install --yes --no-install-recommends -- "$@"',
-        "apt-get clean",
-    ]
+    lines.append("apt-get update --error-on=any")
+    if "apt" in recipe.packages:
+        lines.append(f"{_APT_INSTALL} {shlex.join(recipe.packages['apt'])}")
+    lines += [f"command -v {program} >/dev/null || {_APT_INSTALL} {names}" for program, names in toolchains.items()]
+    lines.append("apt-get clean")
     return _script(lines, finally_=f"chown -R {USER_ID}:{USER_ID} {shlex.join(SAVED_FOLDERS)}")
 
 
