@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from . import tools
+from .browser import Browser
 from .live import Live
 from .results import Json, text_result
 from .shell import Shell
@@ -32,6 +33,7 @@ class _Call:
 @dataclass
 class _Lane:
     shell: Shell = field(default_factory=Shell)
+    browser: Browser = field(default_factory=Browser)
     open_calls: list[_Call] = field(default_factory=list)
 
 
@@ -95,6 +97,6 @@ class Calls:
             return await self._conclude(text_result(OUTCOME_UNKNOWN, is_error=True), False)
         if call.cancelled.is_set():
             return await self._conclude(text_result(NOT_STARTED, is_error=True), False)
-        context = tools.Context(request["id"], lane.shell, call.cancelled, call.live)
+        context = tools.Context(request["id"], lane.shell, call.cancelled, call.live, lane.browser)
         result = await tools.run(self._table, request["name"], request["input"], context)
         return await self._conclude(result, not call.reads_only)

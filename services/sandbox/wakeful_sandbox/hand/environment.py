@@ -12,8 +12,9 @@ from . import egress
 from .results import HOME, PACKAGES, SCRATCH
 
 _PROXY = f"http://127.0.0.1:{egress.PORT}"
-_PROXIES = {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,sandbox"}
+PROXIES = {"http_proxy": _PROXY, "https_proxy": _PROXY, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0,sandbox"}
 _BUNDLE = f"{SCRATCH}/ca-bundle.pem"
+ADDED_ROOTS = f"{SCRATCH}/added-roots.pem"  # For the browser, which brings its own public roots.
 _APT_CONFIG = f"{SCRATCH}/apt.conf"
 _NODE_PRELOAD = f"{SCRATCH}/node_proxy.cjs"
 _NODE_PROXY = pkgutil.get_data(__name__, "node_proxy.cjs") or b""
@@ -50,6 +51,7 @@ class Environment:
     def configure(self, certificates: str, mirrors: dict[str, str], variables: dict[str, str]) -> None:
         """Shells that are running keep what they have."""
         _write(_BUNDLE, f"{_public_roots()}\n{certificates}".encode())
+        _write(ADDED_ROOTS, certificates.encode())
         _write(_APT_CONFIG, f'Acquire::https::CaInfo "{_BUNDLE}";\n'.encode())
         _write(_NODE_PRELOAD, _NODE_PROXY)
         wanted = {**_DEFAULTS, **self._of_image, "HOME": HOME, "USER": "agent"}
@@ -58,7 +60,7 @@ class Environment:
             wanted.update(dict.fromkeys(_MIRROR_VARIABLES.get(manager, ()), url))
         wanted.update(variables)
         wanted["PATH"] = re.sub(r"\$PATH\b|\$\{PATH\}", lambda _: path, wanted["PATH"])  # As in a Dockerfile.
-        wanted.update(_PROXIES, **{name.upper(): value for name, value in _PROXIES.items()})
+        wanted.update(PROXIES, **{name.upper(): value for name, value in PROXIES.items()})
         wanted.update(dict.fromkeys(_TRUST_VARIABLES, _BUNDLE), APT_CONFIG=_APT_CONFIG)
         wanted["NODE_OPTIONS"] = f"--require {_NODE_PRELOAD} {wanted.get('NODE_OPTIONS', '')}".strip()
         for name in os.environ.keys() - wanted.keys():

@@ -11,7 +11,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from .results import SCRATCH
+
 BASH = ["bash", "--noprofile", "--norc"]
+BROWSER_FOLDERS = f"{SCRATCH}/browser-"
 
 _DYING_SECONDS = 5
 
@@ -49,11 +52,12 @@ def spawn(command: list[str], **options: Any) -> Process:
 
 
 def commands() -> list[str]:
-    """The command lines of what the agent has started, which leaves out our own shells."""
+    """The command lines of what the agent has started, which leaves out our own shells and browsers."""
     lines = []
     for pid in _others():
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            lines.append(file.read(200).replace(b"\0", b" ").decode(errors="replace").strip())
+            if not os.path.realpath(f"/proc/{pid}/cwd").startswith(BROWSER_FOLDERS):
+                lines.append(file.read(200).replace(b"\0", b" ").decode(errors="replace").strip())
     return [line for line in lines if line and line != " ".join(BASH)]
 
 

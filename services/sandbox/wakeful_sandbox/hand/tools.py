@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from . import files, search
+from .browser import BROWSER_FIELDS, Browser
 from .live import Live
 from .results import WORKSPACE, Json, ToolError, text_result
 from .shell import MAX_TIMEOUT_MS, Shell
@@ -22,6 +23,7 @@ class Context:
     shell: Shell
     cancelled: asyncio.Event
     live: Live
+    browser: Browser
 
 
 @dataclass
@@ -41,6 +43,7 @@ async def _bash(context: Context, command: str = "", restart: bool = False, time
         raise ToolError("command: bash cannot take a NUL character. Write it as \\0 in printf.")
     if restart:
         await context.shell.kill()
+        await context.browser.end()
     if not command:
         if not restart:
             raise ToolError("command: is required unless `restart` is true.")
@@ -72,6 +75,10 @@ async def _grep(context: Context, pattern: str, path: str = "") -> Json:
     return await search.grep(pattern, _resolve(path), context.cancelled)
 
 
+async def _browser(context: Context, action: str, **input: object) -> Json:
+    return await context.browser.run(action, input, context.cancelled)
+
+
 SHELL_TOOLS = {
     "bash": Tool(_bash, {}, {"command": str, "restart": bool, "timeout_ms": int}),
     "read": Tool(_read, {"file_path": str}, {"view_range": list}, reads_only=True),
@@ -79,6 +86,7 @@ SHELL_TOOLS = {
     "edit": Tool(_edit, {"file_path": str, "old_string": str, "new_string": str}, {"replace_all": bool}),
     "glob": Tool(_glob, {"pattern": str}, {"path": str}, reads_only=True),
     "grep": Tool(_grep, {"pattern": str}, {"path": str}, reads_only=True),
+    "browser": Tool(_browser, {"action": str}, BROWSER_FIELDS),
 }
 
 

@@ -123,7 +123,7 @@ async def _call(caller: Caller, session_id: str, hand_name: str, use: Execute | 
     async def log_call(transaction: Transaction) -> Json:
         session = await SESSIONS.lock_unarchived(transaction, session_id)
         hand = hands.named(await transaction.connection.fetch(SQL["held_hands"], session["key"]), hand_name)
-        offered = [tool["name"] for tool in loads(hand["tools"])] or toolset.SANDBOX_TOOLS
+        offered = [tool["name"] for tool in loads(hand["tools"])] or [*toolset.SANDBOX_TOOLS, "browser"]
         if use and use.name not in offered:
             raise InvalidRequest(f"name: the tools of the hand {hand_name} are {', '.join(offered)}.")
         name, input = (use.name, use.input) if use else ("provision", {})
