@@ -291,6 +291,25 @@ def test_screenshots_follow_scrolling_and_resizing(visitor):
     visitor.do("resize", width=1280, height=800)
 
 
+def test_a_page_that_keeps_reloading_does_not_hang_a_screenshot(visitor):
+    visitor.show("<p>Restless</p>")
+    visitor.page("index", "<script>setTimeout(() => location.reload(), 30)</script>")
+    visitor.do("evaluate", script="setTimeout(() => location.reload(), 200)")
+    time.sleep(0.5)
+    result = visitor.use("browser", action="screenshot")
+    assert not result.is_error or "Timed out" not in result.text
+    visitor.do("close")
+
+
+def test_workers_run_and_their_errors_are_reported(visitor):
+    visitor.use("write", file_path="worker.js", content="throw new Error('from a worker')")
+    visitor.use("write", file_path="service.js", content="")
+    said = visitor.show("<script>new Worker('worker.js'); navigator.serviceWorker.register('service.js')</script>")
+    assert visitor.value("(await navigator.serviceWorker.ready).scope") == f'"{SITE}/"'
+    assert eventually(lambda: "from a worker" in said + visitor.do("console"))
+    visitor.do("close")
+
+
 def test_a_download_is_saved(visitor):
     visitor.show("<a download=list.csv href='data:text/csv,a,b'>Export</a>")
     said = visitor.do("click", text="Export")

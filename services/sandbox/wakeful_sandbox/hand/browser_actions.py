@@ -166,8 +166,7 @@ async def _screenshot(window: Window, target: Target, full_page: bool = False) -
             }
             if height < whole["height"]:
                 remark = f"This is the top {height} of {whole['height']:.0f} pixels."
-        shot = await window.tab.call("Page.captureScreenshot", format="png", **options)
-        return {**media_result("image", shot["data"]), "text": remark}
+        return {**media_result("image", await window.tab.screenshot(**options)), "text": remark}
 
     return await _despite_navigation(window, attempt)
 

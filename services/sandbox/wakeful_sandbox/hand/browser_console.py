@@ -73,7 +73,7 @@ class Console:
         """Those that no result has reported."""
         lines, more = self._errors, self._error_count - len(self._errors)
         self._errors, self._error_count = [], 0
-        return [*lines, f"and {more} more: see `console`"] if more else lines
+        return [*lines, f"and {more} more"] if more else lines
 
     def take_all(self) -> str:
         while sum(map(len, self._messages)) > _SHOWN_CHARACTERS:

@@ -29,6 +29,7 @@ class DevTools(asyncio.Protocol):
     def __init__(self, on_event: Callable[[str, str, Json], None]) -> None:
         self.closed = asyncio.Event()
         self._on_event = on_event
+        self._transport: asyncio.Transport | None = None
         self._last_id = 0
         self._waiting: dict[int, tuple[str, asyncio.Future[Json]]] = {}
         self._unfinished = bytearray()
@@ -53,7 +54,7 @@ class DevTools(asyncio.Protocol):
         """For a command whose answer does not matter."""
         self._last_id += 1
         command = {"id": self._last_id, "method": method, "params": parameters}
-        if not self._transport.is_closing():
+        if self._transport and not self._transport.is_closing():
             self._transport.write(
                 json.dumps({**command, "sessionId": session} if session else command).encode() + b"\0"
             )
@@ -67,7 +68,8 @@ class DevTools(asyncio.Protocol):
 
     def close(self) -> None:
         self.closed.set()
-        self._transport.abort()
+        if self._transport:
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

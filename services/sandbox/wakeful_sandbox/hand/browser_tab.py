@@ -45,7 +45,7 @@ class Tab:
         self.session, self.id = session, id
         self.dialog: Json | None = None
         self.is_loading = self.has_crashed = self.is_closed = self.expects_popup = False
-        self.status = 0
+        self.status = self._navigations = 0
         self.nodes: dict[str, Node] = {}
         self._refs: dict[Node, str] = {}
         self._ref_numbers = ref_numbers  # Never reused, so that an old ref cannot name a new element.
@@ -107,6 +107,19 @@ class Tab:
                 return
             await until(lambda: self.is_loading or not is_fetching(), fetch_by - time.monotonic())
 
+    async def screenshot(self, **options: Any) -> str:
+        """Chromium never answers if the page is left meanwhile."""
+        navigations = self._navigations
+        shot = asyncio.ensure_future(self.call("Page.captureScreenshot", format="png", **options))
+        try:
+            while not shot.done():
+                if self._navigations != navigations:
+                    raise Refused("The page changed while its picture was taken.")
+                await asyncio.wait([shot], timeout=POLL_SECONDS)
+            return str(shot.result()["data"])
+        finally:
+            shot.cancel()
+
     async def is_responsive(self) -> bool:
         with suppress(asyncio.TimeoutError):
             with suppress(Refused):
@@ -127,6 +140,7 @@ class Tab:
         elif method == "Page.frameStoppedLoading" and is_main:
             self.is_loading = False
         elif method == "Page.frameNavigated" and event["frame"]["id"] == self.id:
+            self._navigations += 1
             self.nodes.clear()
             self._refs.clear()
         elif method == "Inspector.targetCrashed":
@@ -140,7 +154,9 @@ class Tab:
         id = event.get("requestId", "")
         if method == "Network.requestWillBeSent" and not event["request"]["url"].endswith("/favicon.ico"):
             summary = f"{event['request']['method']} {one_line(event['request']['url'], 300)}"
-            self._requests[id] = _Request(summary, time.monotonic(), event.get("type") in ("Fetch", "XHR", "Script"))
+            # A worker's script has no loader, and we never hear that it has arrived.
+            holds_up_page = event.get("type") in ("Fetch", "XHR", "Script") and bool(event["loaderId"])
+            self._requests[id] = _Request(summary, time.monotonic(), holds_up_page)
             if len(self._requests) > _TRACKED_REQUESTS:
                 del self._requests[next(iter(self._requests))]
         elif method == "Network.responseReceived" and id in self._requests:

@@ -56,7 +56,7 @@ def commands() -> list[str]:
     lines = []
     for pid in _others():
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            if not os.path.realpath(f"/proc/{pid}/cwd").startswith(BROWSER_FOLDERS):
+            if not _is_browser(pid):
                 lines.append(file.read(200).replace(b"\0", b" ").decode(errors="replace").strip())
     return [line for line in lines if line and line != " ".join(BASH)]
 
@@ -116,6 +116,12 @@ def _others() -> list[int]:
             os.kill(pid, 0)
             ours.append(pid)
     return [pid for pid in ours if pid != os.getpid()]
+
+
+def _is_browser(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/cwd").startswith(BROWSER_FOLDERS)
+    return False
 
 
 def _session_of(pid: int) -> int | None:
