@@ -22,6 +22,7 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 IMPATIENT = {
     "MODEL_ATTEMPTS": "3",
+    "MODEL_OUTAGE_HOURS": "0",
     "MODEL_RETRY_SECONDS": "0.05",
     "MODEL_SILENCE_SECONDS": "3",
     "MODEL_STALL_SECONDS": "4",

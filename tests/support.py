@@ -113,7 +113,7 @@ def local_hand(wakeful, session_id):
 class Chat:
     """One session, driven through the official SDK with its stream open from the start."""
 
-    def __init__(self, wakeful, official, deltas=anthropic.omit, **agent):
+    def __init__(self, wakeful, official, /, deltas=anthropic.omit, **agent):
         self.wakeful = wakeful
         self.api = official.beta.sessions
         self.id = wakeful.create_session(**agent)
@@ -145,3 +145,21 @@ class Chat:
 
     def wait_for_file(self, name):
         self.bash(f"until [ -s {name} ]; do sleep 0.01; done")
+
+
+def by_task(**scripts):
+    """A script for several threads or contexts: each is known by a word in its first message."""
+
+    def answer(request):
+        (script,) = [script for word, script in scripts.items() if word in request.first_text]
+        return script(request) if callable(script) else script[request.turn]
+
+    return answer
+
+
+def budget_of(cents):
+    return {"type": "limit", "max_list_cost": {"amount": str(cents), "currency": "USD"}}
+
+
+def stop_reason(events):
+    return events[-1].stop_reason.type

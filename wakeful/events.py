@@ -14,10 +14,22 @@ STATUS_AFTER = {
     "session.status_rescheduled": "rescheduling",
 }
 
-CALL_TYPES = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")
-RESULT_TYPES = ("agent.tool_result", "agent.mcp_tool_result", "user.custom_tool_result")
+# The model's calls. Those of the `harness` family, such as delegation, are not shown as calls.
+CALL_TYPES = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use", "harness.tool_use")
+RESULT_TYPES = ("agent.tool_result", "agent.mcp_tool_result", "user.custom_tool_result", "harness.tool_result")
 
+# Calls to a sandbox that the model does not wait for: a client's, a background job, the long-running harness's own.
+SIDE_CALL_TYPES = ("client.tool_use", "job.tool_use", "project.tool_use")
+SIDE_RESULT_TYPES = ("client.tool_result", "job.tool_result", "project.tool_result")
+
+USAGE_TYPES = ("span.model_request_end", "summary.end", "model.usage")
 USAGE_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+SPENDING = (*USAGE_COUNTS, "cost")  # Cost is in millionths of a US dollar.
+MICRODOLLARS_PER_CENT = 10_000
+
+SIGNAL_NAME = r"^[A-Za-z0-9_.:-]{1,128}$"
+
+PRIMARY = ""  # The thread of an entry that belongs to no other.
 
 
 class Entry(Struct, array_like=True):
@@ -27,6 +39,7 @@ class Entry(Struct, array_like=True):
     type: str
     body: Json
     position: int | None = None  # None until it is in the log
+    thread: str = PRIMARY
 
 
 class Thread(Struct, frozen=True, array_like=True):
@@ -42,20 +55,32 @@ def text_content(text: str) -> list[Json]:
     return [{"type": "text", "text": text}]
 
 
+def text_of(content: list[Json] | None) -> str:
+    return "\n".join(block["text"] for block in content or () if block["type"] == "text")
+
+
+def on_thread(thread: str, entries: list[Entry]) -> list[Entry]:
+    for each in entries:
+        each.thread = thread
+    return entries
+
+
 def running(thread: Thread) -> list[Entry]:
-    return [entry("session.status_running"), _thread_status("running", thread)]
+    return [entry("session.status_running"), thread_status("running", thread)]
 
 
-def rescheduled(thread: Thread) -> list[Entry]:
-    return [_thread_status("rescheduled", thread), entry("session.status_rescheduled")]
+def idle(thread: Thread, spent: Json, stop_reason: Json) -> list[Entry]:
+    stop = {"stop_reason": stop_reason, "stop_details": None}
+    return [thread_status("idle", thread, **stop), *session_idle(spent, None, stop)]
 
 
-def idle(thread: Thread, usage: Json, stop_reason: Json, stop_details: Json | None = None) -> list[Entry]:
-    return [
-        _thread_status("idle", thread, stop_reason=stop_reason, stop_details=stop_details),
-        entry("session.usage", usage=session_usage(usage)),
-        entry("session.status_idle", stop_reason=stop_reason, stop_details=stop_details),
-    ]
+def session_idle(spent: Json, budget: int | None, stop: Json) -> list[Entry]:
+    limit = {"budget": budget_object(budget)} if budget else {}
+    return [entry("session.usage", usage=session_usage(spent), **limit), entry("session.status_idle", **stop)]
+
+
+def thread_status(status: str, thread: Thread, **fields: object) -> Entry:
+    return entry(f"session.thread_status_{status}", session_thread_id=thread.id, agent_name=thread.agent_name, **fields)
 
 
 def requires_action(call_ids: list[str]) -> Json:
@@ -70,8 +95,25 @@ def session_error(type: str, message: str, retry_status: str) -> Entry:
     return entry("session.error", error=error_object(type, message, retry_status))
 
 
-def request_end(request_id: str, usage: Json, is_error: bool) -> Entry:
-    return entry("span.model_request_end", model_request_start_id=request_id, is_error=is_error, model_usage=usage)
+def request_end(request_id: str, spent: Json, is_error: bool) -> Entry:
+    return entry("span.model_request_end", model_request_start_id=request_id, is_error=is_error, **usage_fields(spent))
+
+
+def usage_fields(spent: Json) -> Json:
+    return {"model_usage": {name: spent[name] for name in USAGE_COUNTS}, "wakeful": {"cost": spent["cost"]}}
+
+
+def spent_by(body: Json) -> Json:
+    """The reverse of `usage_fields`."""
+    return {**body["model_usage"], "cost": body.get("wakeful", {}).get("cost", 0)}
+
+
+def nothing_spent() -> Json:
+    return dict.fromkeys(SPENDING, 0)
+
+
+def added(spent: Json, more: Json) -> Json:
+    return {name: spent[name] + more[name] for name in SPENDING}
 
 
 def result(call_type: str, call_id: str, content: list[Json], is_error: bool, **fields: object) -> Entry:
@@ -97,8 +139,14 @@ def session_usage(counts: Json) -> Json:
             "ephemeral_5m_input_tokens": counts["cache_creation_input_tokens"],
             "ephemeral_1h_input_tokens": 0,
         },
+        "list_cost": money(counts["cost"]),
     }
 
 
-def _thread_status(status: str, thread: Thread, **fields: object) -> Entry:
-    return entry(f"session.thread_status_{status}", session_thread_id=thread.id, agent_name=thread.agent_name, **fields)
+def money(microdollars: int) -> Json:
+    """Whole cents, rounded up."""
+    return {"amount": str(-(-microdollars // MICRODOLLARS_PER_CENT)), "currency": "USD"}
+
+
+def budget_object(microdollars: int | None) -> Json | None:
+    return {"type": "limit", "max_list_cost": money(microdollars)} if microdollars else None

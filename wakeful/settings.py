@@ -19,6 +19,8 @@ SecretName = Literal["api_key", "internal_token", "encryption_key"]
 # Marks Wakeful's own secrets, so that one is never sent to the model provider by mistake.
 SECRET_PREFIX = "wk_"
 
+MIN_COMPACT_AT_TOKENS = 2000
+
 NO_MODEL_KEY = "There is no model key: set ANTHROPIC_API_KEY or WAKEFUL_MODEL_API_KEY, and start again."
 
 
@@ -105,6 +107,10 @@ class Settings(BaseSettings):
     model_retry_seconds: float = Field(default=1, gt=0)
     model_silence_seconds: float = Field(default=120, gt=0)
     model_stall_seconds: float = Field(default=900, gt=0)
+    model_outage_hours: float = Field(default=24, ge=0)
+    model_prices: FilePath | None = None
+    compact_at_tokens: int = Field(default=150_000, ge=MIN_COMPACT_AT_TOKENS)
+    session_budget_usd: float | None = Field(default=None, ge=0.01, le=1e9)
     egress_allow_private: str = ""
     egress_ca_file: FilePath | None = None
     vault_database_url: SecretStr | None = None

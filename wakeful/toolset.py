@@ -8,6 +8,31 @@ from wakeful.jsontext import Json
 TOOLSET = "agent_toolset_20260401"
 SANDBOX_TOOLS = ("bash", "read", "write", "edit", "glob", "grep")
 WEB_TOOLS = ("web_fetch", "web_search")
+LIKE_BASH = ("browser", "job")  # Ours. They can do what a command can, so they follow its permission policy.
+
+DEFAULT_HARNESS, LONG_RUNNING = "default", "long-running"
+
+
+def options(agent: Json) -> Json:
+    """Those under the agent's `wakeful` key."""
+    return agent.get("wakeful") or {}
+
+
+def harness_of(agent: Json) -> str:
+    return str(options(agent).get("harness", DEFAULT_HARNESS))
+
+
+def extra_tools(agent: Json) -> list[str]:
+    return list(options(agent).get("tools", ["browser"] if harness_of(agent) == LONG_RUNNING else []))
+
+
+def roster(agent: Json) -> list[Json]:
+    return list(agent["multiagent"]["agents"]) if agent.get("multiagent") else []
+
+
+def thread_agent(agent: Json, agent_id: str) -> Json:
+    """`agent` is a session's, whose roster holds whole agents. An id that is not on it stands for `agent` itself."""
+    return next((each for each in roster(agent) if each["id"] == agent_id), agent) if agent_id else agent
 
 
 def enabled_tools(tools: list[Json]) -> Iterator[Json]:

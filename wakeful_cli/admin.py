@@ -9,6 +9,7 @@ import typer
 
 from wakeful import NotFound, Wakeful
 from wakeful.jsontext import Json
+from wakeful.sdk.operations import money_of
 
 workspaces = typer.Typer(help="Workspaces and their limits. Needs the operator's key.", no_args_is_help=True)
 keys = typer.Typer(help="API keys. Needs an admin's key or the operator's.", no_args_is_help=True)
@@ -17,6 +18,7 @@ _WORKSPACES, _KEYS = "/v1/wakeful/workspaces", "/v1/wakeful/keys"
 
 RequestsPerMinute = Annotated[int | None, typer.Option(help="On each session service.")]
 MaxRunning = Annotated[int | None, typer.Option(help="Sessions that may run at once.")]
+MonthlyCap = Annotated[float | None, typer.Option(help="US dollars a calendar month, in UTC. 0 removes it.")]
 InWorkspace = Annotated[str | None, typer.Option(help="A workspace's name or id. Default: the key's own.")]
 
 
@@ -29,10 +31,13 @@ class Role(StrEnum):
 
 @workspaces.command("create")
 def create_workspace(
-    name: str, requests_per_minute: RequestsPerMinute = None, max_running_sessions: MaxRunning = None
+    name: str,
+    requests_per_minute: RequestsPerMinute = None,
+    max_running_sessions: MaxRunning = None,
+    monthly_cap: MonthlyCap = None,
 ) -> None:
     """Make a workspace."""
-    limits = {"requests_per_minute": requests_per_minute, "max_running_sessions": max_running_sessions}
+    limits = _limits(requests_per_minute, max_running_sessions, monthly_cap)
     _show(_request("POST", _WORKSPACES, {"name": name, **limits}))
 
 
@@ -44,10 +49,13 @@ def list_workspaces() -> None:
 
 @workspaces.command("limit")
 def limit_workspace(
-    workspace: str, requests_per_minute: RequestsPerMinute = None, max_running_sessions: MaxRunning = None
+    workspace: str,
+    requests_per_minute: RequestsPerMinute = None,
+    max_running_sessions: MaxRunning = None,
+    monthly_cap: MonthlyCap = None,
 ) -> None:
     """Change a workspace's limits."""
-    limits = {"requests_per_minute": requests_per_minute, "max_running_sessions": max_running_sessions}
+    limits = _limits(requests_per_minute, max_running_sessions, monthly_cap)
     _show(_request("POST", f"{_WORKSPACES}/{_workspace_id(workspace)}", limits))
 
 
@@ -76,6 +84,11 @@ def list_keys(workspace: InWorkspace = None) -> None:
 def revoke_key(key_id: str, workspace: InWorkspace = None) -> None:
     """Revoke a key, and end its streams."""
     _show(_request("POST", f"{_KEYS}/{quote(key_id, safe='')}/revoke", None, workspace))
+
+
+def _limits(requests_per_minute: int | None, max_running_sessions: int | None, monthly_cap: float | None) -> Json:
+    cap = {} if monthly_cap is None else {"monthly_cap": money_of(monthly_cap) if monthly_cap else None}
+    return {"requests_per_minute": requests_per_minute, "max_running_sessions": max_running_sessions, **cap}
 
 
 def _workspace_id(workspace: str) -> str:

@@ -76,7 +76,7 @@ async def running(
             from wakeful_session.api.caller import Peers
 
             await stack.enter_async_context(
-                serve_api(create_app(own_sessions, Peers(vault, sandbox, ports), process.token), public)
+                serve_api(create_app(own_sessions, Peers(vault, sandbox, ports), process.token, settings), public)
             )
         yield Addresses(_url(public) if public else None, _url(internal))
 

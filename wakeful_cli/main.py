@@ -3,6 +3,7 @@
 import logging
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -46,19 +47,26 @@ def run(
     task: Annotated[str, typer.Argument(help="What the agent is to do.")],
     model: Annotated[str, typer.Option(help="The model's id.")] = "claude-opus-5-6",
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    long: Annotated[bool, typer.Option("--long", help="Plan features, then build and check them one by one.")] = False,
+    budget: Annotated[float | None, typer.Option(help="Stop at this cost, in US dollars.")] = None,
+    prompts: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="A folder of prompts such as coder.md, for ours.")
+    ] = None,
 ) -> None:
     """Run one task from start to end, on the running server or on one of its own."""
-    from wakeful_cli.run import run
+    from wakeful_cli.run import agent_of, run
 
-    raise typer.Exit(run(task, model, system))
+    raise typer.Exit(run(task, agent_of(model, system, long, prompts), budget))
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    long: Annotated[bool, typer.Option("--long", help="The long-running harness instead. Needs Chromium.")] = False,
+) -> None:
     """Watch a scripted agent survive two crashes. Needs no key and no network."""
-    from wakeful_cli.demo import demo
+    from wakeful_cli.demos import crashes, long_run
 
-    raise typer.Exit(demo())
+    raise typer.Exit(long_run.demo() if long else crashes.demo())
 
 
 @app.command()

@@ -24,6 +24,22 @@ class Terminal:
     def show(self, event: Event) -> None:
         data = event.data
         match event.type:
+            case "helper.verdict":
+                self.say(_excerpt(data["explanation"], "  "), "green" if data["result"] == "satisfied" else "yellow")
+            case kind if event.thread_id and kind != "session.error":
+                pass
+            case "project.progress" if data["stage"] in ("planning", "coding"):
+                feature = data["feature"]
+                task = f"feature {feature['id']}: {feature['description']}" if feature else "planning"
+                self.say(f"\n== {data['passing']} of {data['total']} pass. Context {data['contexts']}, {task}", "bold")
+            case "project.reviewed" if data["reports"]:
+                self.say("\n".join(f"Harness: {report}" for report in data["reports"]), "bold yellow")
+            case "project.reminded":
+                self.say(f"Harness: {data['complaint']}", "bold yellow")
+            case "workspace.cap":
+                self.say(data["text"], "yellow")
+            case "session.status_idle" if data["stop_reason"]["type"] == "budget_reached":
+                self.say("The session has reached its budget, or its workspace the monthly cap.", "yellow")
             case "user.message":
                 self.say(f"> {event.text}", "bold")
             case "agent.message":

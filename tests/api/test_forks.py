@@ -96,11 +96,11 @@ def test_thinking_is_kept_unless_the_prompt_the_tools_or_the_model_change(chat, 
             len(request.body["tools"]),
         )
 
-    assert request_of()[1] == (True, "scripted", "Old", 8)
-    assert request_of(agent=agent_id)[1] == (False, "scripted", "New", 1)
+    assert request_of()[1] == (True, "scripted", "Old", 9)
+    assert request_of(agent=agent_id)[1] == (False, "scripted", "New", 2)
     other, seen = request_of(model="other")
-    assert (seen, other.agent["model"]["id"]) == ((False, "other", "Old", 8), "other")
-    assert request_of(other.id)[1] == (False, "other", "Old", 8)
+    assert (seen, other.agent["model"]["id"]) == ((False, "other", "Old", 9), "other")
+    assert request_of(other.id)[1] == (False, "other", "Old", 9)
 
 
 def test_a_fork_copies_no_content_outlives_its_parent_and_can_be_forked_before_its_start(chat, wakeful):
@@ -122,3 +122,12 @@ def test_a_fork_happens_once_per_key_and_needs_an_event_of_this_session(chat, wa
     assert len({wakeful.client.fork(parent.id, idempotency_key=parent.id).id for _ in range(2)}) == 1
     with pytest.raises(InvalidRequest, match="has no event"):
         wakeful.client.fork(parent.id, other.log()[0].id)
+
+
+def test_a_fork_of_a_fork_from_before_it_changed_its_agent_has_that_agents_prompt(chat, model, wakeful):
+    client, parent = wakeful.client, chat(lambda _: Reply(thinking("Hm"), "Done"), system="Old")
+    end = parent.turn("Go")[-1]
+    agent_id = client.get_session(parent.id).agent["id"]
+    client.request("POST", f"/v1/agents/{agent_id}", {"system": "New"})
+    assert run(client, client.fork(client.fork(parent.id, agent=agent_id).id, end.id).id, "Again") == "end_turn"
+    assert (model.requests[-1].system[:3], thinks(model.requests[-1])) == ("New", False)

@@ -125,3 +125,20 @@ def test_a_backend_from_another_package_offers_its_own_tools(chat, model, stack,
     with pytest.raises(InvalidRequest, match="takes no packages"):
         wakeful.create_environment(backend="phone", setup="true")
     assert "Traceback" not in wakeful.services[0].log.read_text()
+
+
+def test_no_hand_is_swapped_under_a_call_that_waits_for_confirmation_and_a_stopped_one_says_so(chat, model, wakeful):
+    client, giver = wakeful.client, wakeful.create_session()
+    client.execute(giver, "write", {"file_path": "precious", "content": ""})
+    client.release(giver)
+    taker = chat(
+        lambda request: Reply("Done") if request.results else Reply(call("bash", command="ls")), tools=[ASKING_TOOLSET]
+    )
+    taker.turn("Go")
+    with pytest.raises(InvalidRequest, match="while a call waits for confirmation"):
+        client.pass_hand(giver, "main", taker.id)
+    taker.turn({"type": "user.interrupt"})
+    client.pass_hand(giver, "main", taker.id)
+    model.inject(Reply(call("bash", command="ls")))
+    taker.turn(confirm(only("agent.tool_use", taker.turn("Again"))[0]))
+    assert "None of its processes is running.]\n\nprecious" in model.requests[-1].results[0]

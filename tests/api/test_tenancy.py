@@ -36,6 +36,7 @@ class Tenant:
         self.ids |= {"session_id": session["id"], "resource_id": session["resources"][0]["id"]}
         execute = self.client.execute(session["id"], "read", {"file_path": "none"}, hand="spare")
         self.ids |= {"call_id": execute.call_id, "hand_name": "spare"}
+        self.ids["thread_id"] = self.client.request("GET", f"/v1/sessions/{session['id']}/threads")["data"][0]["id"]
         self.keys = {role: self.key(role) for role in ("admin", "member", "read_only")}
         self.keys["environment"] = self.key("environment", environment_id=self.ids["environment_id"])
         self.client.request("POST", f"{WORKSPACES}/{self.id}", limits)
@@ -123,6 +124,8 @@ def test_no_request_can_refer_to_another_workspaces_objects(wakeful, http, stack
     }
     assert [http.post(route, json=body).status_code for route, body in references.values()] == [404] * len(references)
     assert http.post("/v1/sessions", json=ours.session | {"wakeful": {"hands": [their_hand]}}).status_code == 404
+    roster = {"multiagent": {"type": "coordinator", "agents": [theirs.ids["agent_id"]]}}
+    assert "does not exist" in http.post(f"/v1/agents/{ours.ids['agent_id']}", json=roster).json()["error"]["message"]
     assert http.get("/v1/sessions", params={"agent_id": theirs.ids["agent_id"]}).json()["data"] == []
     assert http.get("/v1/agents", headers={"anthropic-workspace-id": theirs.id}).status_code == 403
 

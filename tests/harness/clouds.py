@@ -97,7 +97,8 @@ class Handler(BaseHTTPRequestHandler):
             if answer := self.server.answer(request):
                 return self.send(answer)
             url, body = f"{self.server.model.url}/v1/messages", self.server.as_messages_request(request)
-            with httpx.stream("POST", url, json=body, trust_env=False, verify=False) as response:
+            betas = {"anthropic-beta": headers.get("anthropic-beta", "")}
+            with httpx.stream("POST", url, json=body, headers=betas, trust_env=False, verify=False) as response:
                 if response.status_code != 200:
                     return self.send(Answer(response.status_code, response.read()))
                 self.begin(200, {})

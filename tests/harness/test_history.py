@@ -139,7 +139,6 @@ def test_more_images_than_the_api_takes_cost_only_the_oldest(chat, model):
     session = chat([DONE])
     assert session.turn(message([image_block((8, 8))] * 101))[-1].stop_reason.type == "end_turn"
     assert [block["type"] for block in model.requests[-1].messages[0]["content"]] == ["text"] * 51 + ["image"] * 50
-    assert "at most 100 images" in model.violations.pop()
 
 
 def test_a_request_that_is_too_large_is_never_sent_again_as_it_was(chat, model):

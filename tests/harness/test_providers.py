@@ -22,7 +22,7 @@ from wakeful_harness.model import open_model
 CLOUDS = [Bedrock, Vertex, Foundry]
 EVERY = [Anthropic, *CLOUDS, Compatible]
 OPUS = {"id": "claude-opus-5-6", "effort": None, "speed": "standard", "inference_geo": None}
-DEMANDING = OPUS | {"effort": {"type": "high"}, "speed": "fast", "inference_geo": "us"}
+DEMANDING = OPUS | {"effort": {"type": "high"}, "speed": "fast", "inference_geo": "global"}
 COMPACT, FAST, OTHER_BETA = "compact-2026-09-04", "fast-mode-2026-02-01", "other-2026-01-01"
 MARK = {"cache_control": {"type": "ephemeral"}}
 DONE = Reply("Done")

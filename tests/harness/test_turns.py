@@ -93,6 +93,7 @@ def test_a_disabled_or_unknown_tool_is_denied(chat, model, name):
         "grep",
         "web_fetch",
         "web_search",
+        "get_events",
     ]
 
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.session.conftest import append, claim, leased_sessions
-from wakeful.contracts.session import Append
+from wakeful.contracts.session import Append, Slice
 from wakeful.errors import LeaseLost
 from wakeful.events import entry
 from wakeful_session.leases import PARK_AFTER_CRASHES, SUSPECT_AFTER_CRASHES
@@ -59,10 +59,10 @@ async def test_a_session_that_keeps_killing_its_harness_is_parked_and_its_neighb
         await claim(service)
 
     assert deaths == PARK_AFTER_CRASHES
-    *_, error, _, _, idle = await service.get_events(poison, 0, 100)
+    *_, error, _, _, idle = await service.get_events(poison, Slice(0, 100))
     assert "parked" in error.body["error"]["message"]
     assert idle.body["stop_reason"] == {"type": "retries_exhausted"}
-    assert [each.type for each in await service.get_events(innocent, 0, 100)] == ["model.reply"]
+    assert [each.type for each in await service.get_events(innocent, Slice(0, 100))] == ["model.reply"]
 
 
 async def test_crashes_with_progress_between_them_never_park(service):

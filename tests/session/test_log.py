@@ -5,7 +5,7 @@ import asyncpg
 import pytest
 
 from tests.session.conftest import append, leased_sessions
-from wakeful.contracts.session import Append, Preview
+from wakeful.contracts.session import Append, Preview, Slice
 from wakeful.errors import Outdated, SetupError
 from wakeful.events import Entry, entry
 from wakeful.jsontext import loads
@@ -33,7 +33,7 @@ async def test_an_append_that_is_sent_again_is_stored_once(service):
     assert await asyncio.gather(service.append(resent), service.append(resent)) == [2, 2]
     await append(service, lease, note(), release=True)
     assert await service.append(resent) == 2
-    assert [each.position for each in await service.get_events(lease.session_id, 0, 10)] == [0, 1, 2]
+    assert [each.position for each in await service.get_events(lease.session_id, Slice(0, 10))] == [0, 1, 2]
 
 
 async def test_a_harness_that_has_missed_a_clients_event_can_neither_append_nor_go_idle(service):
@@ -110,8 +110,8 @@ async def test_previews_stop_at_the_first_lost_one(service):
     with service.feed.follow(lease.session_id, 0, wants_previews=True) as follower:
         await append(service, lease, start)
         for request_id, number in [("an old owner's", 0), (start.id, 0), (start.id, 2), (start.id, 3)]:
-            await service.preview(Preview(lease.session_id, request_id, number, []))
-        assert (await collect(follower, 2))[1:] == [Preview(lease.session_id, start.id, 0, [])]
+            await service.preview(Preview(lease.session_id, request_id, number, [], ""))
+        assert (await collect(follower, 2))[1:] == [Preview(lease.session_id, start.id, 0, [], "")]
 
 
 async def test_replicas_that_start_together_migrate_once_and_a_newer_database_is_refused(database_url):

@@ -173,3 +173,34 @@ def test_the_demo_leaves_nothing_running_when_its_terminal_closes(start):
     outcome(process)
     assert len(started) > 5
     assert psutil.wait_procs(started, timeout=10)[1] == []
+
+
+@pytest.mark.timeout(400)
+def test_the_long_demo_builds_ten_features_in_chromium_and_catches_each_misdeed(start):
+    process = start("demo", "--long")
+    output, complaints = process.communicate(timeout=380)
+    assert (process.returncode, complaints) == (0, "")
+    story = [
+        "SCRIPTED",
+        *("claims a pass", "Chromium does not show '1 left of 1'", "Feature 3 was marked as passing, but fails"),
+        *("deletes a feature", "which was undone: removed: 10"),
+        *("leaves its work uncommitted", "Harness: This is not committed"),
+        *("declares that all", "and so set back: 7, 8", "Feature 9 was marked as passing, but fails", "6 of 10 pass"),
+        *("breaks the first feature", "Feature 1 has regressed", "feature 1: The page has a heading"),
+        *("unable to start", "rolled back, and is kept on the branch wakeful/discarded-"),
+        *("Chromium shows '0 left of 0'", "All 10 features pass"),
+    ]
+    assert re.search(".*".join(map(re.escape, story)), output, re.DOTALL), output
+
+
+def test_run_long_takes_prompts_as_editors_save_them_and_stops_at_its_budget(start, model, wakeful, tmp_path):
+    (tmp_path / "initializer.md").write_bytes("\ufeffPlan {it}\r\nwell\r\n".encode())
+    (tmp_path / "._initializer.md").write_bytes(b"\x00\x05\x16\x07\xff")
+    model.script = lambda _: Reply("x" * 5000, call("bash", command="true"))
+    server = {"WAKEFUL_URL": wakeful.url, "WAKEFUL_API_KEY": wakeful.api_key}
+    status, output, _ = outcome(start("run", "Do it", "--long", "--budget", "0.01", "--prompts", tmp_path, **server))
+    assert (status, len(model.requests), model.requests[0].system[:15]) == (1, 1, "Plan {it}\nwell\n")
+    assert re.search(r"Context 1, planning.*reached its budget.*\$0\.\d\d so far", output, re.DOTALL)
+
+    (tmp_path / "coder.md").write_text("Code", encoding="utf-16")
+    assert "coder.md cannot be read as UTF-8" in outcome(start("run", "Do it", "--prompts", tmp_path, **server))[2]

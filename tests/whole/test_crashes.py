@@ -251,9 +251,9 @@ def test_a_request_in_flight_is_repeated_and_a_retry_timer_outlives_its_harness(
 
 
 REWORDED = """
-import wakeful_cli.main, wakeful_harness.prompt as prompt
-prompt.text = lambda name: "Reworded by an upgrade, on {date}."
-prompt._BUILT_IN_TOOLS["bash"]["description"] = "Reworded too."
+import wakeful_cli.main, wakeful_harness.texts as texts
+texts.text = lambda name: "Reworded by an upgrade, on {date}."
+texts.TOOLS["bash"]["description"] = "Reworded too."
 wakeful_cli.main.main()
 """
 

@@ -160,3 +160,10 @@ def test_following_and_emitting_ride_out_a_killed_server(install):
     client.request("POST", f"/v1/sessions/{session_id}/archive")
     follower.join()
     assert [event.data["n"] for event in followed] == [1, 2, 3, 4, 5]
+
+
+def test_every_event_has_a_text(chat):
+    session = chat([Reply("Hello")])
+    session.turn("Hi")
+    session.wakeful.client.emit_event(session.id, {"type": "custom.odd", "content": [{"text": 1}, 2]})
+    assert "".join(event.text for event in session.log()) == "HiHello"

@@ -19,6 +19,8 @@ class ToolCall(Struct, array_like=True):
     first_attempt: bool  # Only if the caller knows that nobody has sent this call before.
     mcp_server: str | None = None
     hand_id: str = ""
+    agent_id: str = ""  # if the call is of a thread that runs an agent of the roster
+    jobs: tuple[str, ...] = ()  # Open calls that `settled` leaves out, since they can run for hours.
 
 
 class ToolOutput(Struct, array_like=True):

@@ -26,6 +26,22 @@ class SessionView(Struct):
     revision: int  # rises with every change that the harness must have seen before it appends
     inbox: list[Entry]
     hands: list[HandView]
+    repositories: list[str]  # their mount paths
+    budget: int | None  # in the unit of `usage["cost"]`
+    is_workspace_capped: bool  # It has spent its month's allowance.
+    snapshot_at: int | None  # the position of the last `state.snapshot`
+
+
+class Slice(Struct):
+    """Positions from `start` up to `stop`, then the filters."""
+
+    start: int
+    stop: int
+    thread: str | None = None
+    types: tuple[str, ...] = ()
+    containing: str = ""  # in any text of the body, in either case
+    backwards: bool = False
+    limit: int = 1000
 
 
 class Append(Struct, array_like=True):
@@ -43,6 +59,7 @@ class Preview(Struct, array_like=True):
     request_id: str
     number: int
     events: list[Json]
+    thread: str
 
 
 class Credential(Struct):
@@ -90,7 +107,7 @@ class SessionService(HandRecords, Protocol):
     async def get_session(self, lease: Lease) -> SessionView:
         """Raises `LeaseLost`."""
 
-    async def get_events(self, session_id: str, start: int, stop: int) -> list[Entry]:
+    async def get_events(self, session_id: str, wanted: Slice) -> list[Entry]:
         """The first page of this slice of the log."""
 
     async def append(self, append: Append) -> int:
@@ -101,8 +118,8 @@ class SessionService(HandRecords, Protocol):
 
     async def preview(self, preview: Preview) -> None: ...
 
-    async def get_policy(self, session_id: str) -> Policy:
-        """Raises `NotFound` once the session has ended."""
+    async def get_policy(self, session_id: str, agent_id: str) -> Policy:
+        """With the tools of this agent of its roster, if any. Raises `NotFound` once the session has ended."""
 
     async def get_hand_policy(self, origin: Origin) -> Policy:
         """The same with the hand's networking. Only `main` has the repositories."""

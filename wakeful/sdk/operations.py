@@ -92,7 +92,7 @@ def get_events(
 
 
 def emit_event(session_id: str, event: Mapping[str, Any], *, idempotency_key: str | None = None) -> Call[Event | None]:
-    """Sends a `user.*` event, or logs a `custom.*` one. None means that the call it answers is closed."""
+    """Sends a `user.*` event or a `signal`, or logs a `custom.*` one. None means that the call it answers is closed."""
     request = _post(_path(session_id, "/log"), {"events": [dict(event)]}, idempotency_key)
     accepted = (yield from _fetch(request, _Page)).data
     return accepted[0] if accepted else None
@@ -101,6 +101,23 @@ def emit_event(session_id: str, event: Mapping[str, Any], *, idempotency_key: st
 def wake(session_id: str) -> Call[WakeResult]:
     """Resumes a session that gave up or waits to retry. Otherwise the result says why nothing ran."""
     return (yield from _fetch(Request("POST", _path(session_id, "/wake")), WakeResult))
+
+
+def compact(session_id: str) -> Call[bool]:
+    """Has the context summarised. True if that begins now; otherwise it does before the next model request."""
+    return bool((yield from request("POST", _path(session_id, "/compact")))["started"])
+
+
+def set_budget(session_id: str, usd: float | None) -> Call[Session]:
+    """Gives a session a limit, or changes or removes it. One that had stopped at its limit goes on."""
+    budget = None if usd is None else {"type": "limit", "max_list_cost": money_of(usd)}
+    return (yield from _fetch(_post(_path(session_id), {"budget": budget}, None), Session))
+
+
+def money_of(usd: float) -> Json:
+    if not 0.01 <= usd < 1e10:
+        raise errors.InvalidRequest("An amount must be at least 0.01 US dollars, and under 10 billion.")
+    return {"amount": str(round(usd * 100)), "currency": "USD"}
 
 
 def fork(

@@ -16,6 +16,8 @@ class Event(Struct, frozen=True):
     position: int | None = None
     """Counts from 0. None, like `processed_at`, while the event waits for the agent to take it."""
     processed_at: datetime | None = None
+    thread_id: str | None = None
+    """None for the primary thread."""
 
     @property
     def text(self) -> str:
@@ -36,6 +38,11 @@ class SessionExtras(Struct, frozen=True):
     """Ids of the tool calls that wait for a confirmation or a result from the client."""
     hands: list[Hand]
     forked_from: Json | None
+    cost_usd: float
+    monthly_cap: Literal["near", "reached"] | None
+    progress: Json | None
+    """Of the long-running harness."""
+    waiting: Json | None
 
 
 class Session(Struct, frozen=True):
@@ -46,6 +53,8 @@ class Session(Struct, frozen=True):
     environment_id: str
     metadata: dict[str, str]
     usage: Json
+    budget: Json | None
+    outcome_evaluations: list[Json]
     created_at: datetime
     updated_at: datetime
     archived_at: datetime | None
@@ -54,7 +63,9 @@ class Session(Struct, frozen=True):
 
 class WakeResult(Struct, frozen=True):
     woken: bool
-    reason: Literal["resumed", "already_running", "requires_action", "nothing_to_do", "terminated"]
+    reason: Literal[
+        "resumed", "already_running", "requires_action", "waiting", "budget_reached", "nothing_to_do", "terminated"
+    ]
     message: str
 
 
@@ -72,4 +83,5 @@ class ToolResult(Struct, frozen=True):
 
 def _text_of(content: object) -> str:
     blocks = content if isinstance(content, list) else []
-    return "".join(block["text"] for block in blocks if isinstance(block, dict) and "text" in block)
+    texts = (block.get("text") for block in blocks if isinstance(block, dict))
+    return "".join(text for text in texts if isinstance(text, str))

@@ -2,7 +2,7 @@
 
 from wakeful.testing.installation import Installation, Service
 from wakeful.testing.model import ScriptedModel
-from wakeful.testing.script import BrokenStream, HttpError, Reply, Request, Stall, call, thinking
+from wakeful.testing.script import BrokenStream, HttpError, Reply, Request, Stall, call, compaction, thinking
 
 __all__ = [
     "BrokenStream",
@@ -14,5 +14,6 @@ __all__ = [
     "Service",
     "Stall",
     "call",
+    "compaction",
     "thinking",
 ]

@@ -18,6 +18,7 @@ from wakeful.testing.script import BrokenStream, HttpError, Reply, Request, Stal
 
 Script = Sequence[Reply] | Callable[[Request], Step]
 
+_WINDOW = 1_000_000
 _DELTA_CHARACTERS = 16
 _CACHE_LOOKBACK_BLOCKS = 20
 
@@ -27,10 +28,12 @@ class ScriptedModel:
 
     A script is a function of the request, or a list whose nth reply answers a conversation that holds
     n replies. Either way, a request that is repeated after a crash gets the same answer.
+    A request of more than `window` tokens is refused as too long.
     """
 
-    def __init__(self, script: Script = ()) -> None:
+    def __init__(self, script: Script = (), window: int = _WINDOW) -> None:
         self.script = script
+        self.window = window
         self.requests: list[Request] = []
         self.violations: list[str] = []
         """Why requests were refused for breaking the API's rules."""
@@ -44,6 +47,7 @@ class ScriptedModel:
 
     def reset(self, script: Script = ()) -> None:
         self.script, self.requests, self.violations = script, [], []
+        self.window = _WINDOW
         self._injected.clear()
 
     def __enter__(self) -> Self:
@@ -73,6 +77,7 @@ class ScriptedModel:
     async def _answer(self, http: web.Request) -> web.StreamResponse:
         try:
             request = await self._admit(http)
+            prefix, usage = self._read(request.body)
             step = self._injected.popleft() if self._injected else self._scripted(request)
         except HttpError as error:
             step = error
@@ -81,7 +86,8 @@ class ScriptedModel:
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with suppress(ConnectionError):
             await response.prepare(http)
-            await self._stream(step, request, http, response)
+            message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": request.body["model"]}
+            await self._stream(step, message | {"content": [], "usage": usage}, prefix, http, response)
         return response
 
     async def _admit(self, http: web.Request) -> Request:
@@ -90,7 +96,7 @@ class ScriptedModel:
                 request = Request(json.loads(await http.read()), dict(http.headers))
                 dumps(request.body)  # Fails on an unpaired surrogate.
                 self.requests.append(request)
-                rules.check(request.body)
+                rules.check(request.body, http.headers.get("anthropic-beta", ""))
             except web.HTTPRequestEntityTooLarge:
                 raise HttpError(413, "request_too_large", "The request exceeds 32 MB.") from None
             except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -116,15 +122,18 @@ class ScriptedModel:
         return self.script[request.turn]
 
     async def _stream(
-        self, step: Reply | BrokenStream | Stall, request: Request, http: web.Request, response: web.StreamResponse
+        self,
+        step: Reply | BrokenStream | Stall,
+        message: Json,
+        prefix: rules.Prefix,
+        http: web.Request,
+        response: web.StreamResponse,
     ) -> None:
         async def send(event: Json) -> None:
             await response.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
 
         reply = step if isinstance(step, Reply) else step.reply
-        prefix, usage = self._read(request.body)
-        message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": request.body["model"]}
-        await send({"type": "message_start", "message": {**message, "content": [], "usage": usage}})
+        await send({"type": "message_start", "message": message})
         input_tokens = prefix.tokens
         for event in _content_events(reply, prefix):
             await send(event)
@@ -155,6 +164,9 @@ class ScriptedModel:
                 prefix.add(message["role"], block)
                 places.append((prefix.key(), prefix.tokens))
                 marks += [len(places) - 1] if "cache_control" in block else []
+        if prefix.tokens > self.window:
+            too_long = f"prompt is too long: {prefix.tokens} tokens > {self.window} maximum"
+            raise HttpError(400, "invalid_request_error", too_long)
         marks += [len(places) - 1] if "cache_control" in body else []
         in_reach = (place for mark in marks for place in places[max(mark - _CACHE_LOOKBACK_BLOCKS, 0) : mark + 1])
         read = max((tokens for key, tokens in in_reach if key in self._cached), default=0)
@@ -179,6 +191,9 @@ def _content_events(reply: Reply, prefix: rules.Prefix) -> Iterator[Json]:
             start = block | {"thinking": "", "signature": ""}
             deltas = _deltas("thinking_delta", "thinking", block["thinking"])
             deltas.append({"type": "signature_delta", "signature": block.get("signature") or prefix.sign(block)})
+        elif block["type"] == "compaction":
+            start = {"type": "compaction", "content": None, "signature": rules.sign_summary(block["content"])}
+            deltas = [{"type": "compaction_delta", "content": block["content"]}]
         elif block["type"] == "tool_use":
             block.setdefault("id", new_id("toolu"))
             start = block | {"input": {}}

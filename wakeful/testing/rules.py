@@ -20,8 +20,11 @@ MAX_IMAGE_BASE64_BYTES = 5 * 2**20
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
 
+_BASE64_DATA = re.compile(rb'"data": "[A-Za-z0-9+/=]{100,}"')
+_MEDIA_TOKENS = 1000  # however many bytes it has
 
-def check(body: Json) -> None:
+
+def check(body: Json, betas: str) -> None:
     """Raises `HttpError`."""
     for name in ("model", "max_tokens", "messages"):
         if not body.get(name):
@@ -32,10 +35,15 @@ def check(body: Json) -> None:
     _check_text(body)
     _check_pairing(body["messages"])
     _check_thinking(body)
+    _check_compaction(body, betas)
     _check_media(body["messages"])
     marked = [body, *body.get("tools", []), *_system(body), *(block for _, block in _walk(body["messages"]))]
     if sum("cache_control" in each for each in marked) > 4:
         _refuse("A maximum of 4 blocks with cache_control may be provided.")
+
+
+def sign_summary(summary: str) -> str:
+    return hashlib.sha256(summary.encode()).hexdigest()
 
 
 class Prefix:
@@ -60,7 +68,7 @@ class Prefix:
     def _add(self, value: object) -> None:
         encoded = _canonical(value)
         self._digest.update(encoded)
-        self.tokens += len(encoded) // 4
+        self.tokens += len(_BASE64_DATA.sub(b"." * 4 * _MEDIA_TOKENS, encoded)) // 4
 
 
 def _canonical(value: object) -> bytes:
@@ -137,6 +145,15 @@ def _check_thinking(body: Json) -> None:
             prefix.add(message["role"], block)
         if blocks_of(message)[-1]["type"] in THINKING_TYPES:
             _refuse(f"messages.{number}: The final block in an assistant message cannot be `thinking`.")
+
+
+def _check_compaction(body: Json, betas: str) -> None:
+    summaries = [(path, block) for path, block in _walk(body["messages"]) if block["type"] == "compaction"]
+    if (summaries or "compaction" in body) and "compact-2026-09-04" not in betas:
+        _refuse("compaction: needs the beta compact-2026-09-04")
+    for path, block in summaries:
+        if path != "messages.0.content.0" or block.get("signature") != sign_summary(block["content"]):
+            _refuse(f"{path}: a compaction block must come first, and unaltered")
 
 
 def _check_media(messages: list[Json]) -> None:

@@ -15,6 +15,11 @@ def thinking(text: str = "") -> Json:
     return {"type": "thinking", "thinking": text}
 
 
+def compaction(summary: str) -> Json:
+    """The provider's own summary, for a request that `wants_summary` and has a `compaction` field."""
+    return {"type": "compaction", "content": summary}
+
+
 class Reply:
     """Content blocks, or strings for text. `pause` is the time between the events of the stream."""
 
@@ -22,8 +27,8 @@ class Reply:
         self, *content: str | Json, stop_reason: str | None = None, stop_details: Json | None = None, pause: float = 0
     ) -> None:
         self.content = [{"type": "text", "text": each} if isinstance(each, str) else each for each in content]
-        calls_tools = any(block["type"] == "tool_use" for block in self.content)
-        self.stop_reason = stop_reason or ("tool_use" if calls_tools else "end_turn")
+        causes = (block["type"] for block in self.content if block["type"] in ("tool_use", "compaction"))
+        self.stop_reason = stop_reason or next(causes, "end_turn")
         self.stop_details = stop_details
         self.pause = pause
 
@@ -68,6 +73,20 @@ class Request:
     @property
     def messages(self) -> list[Json]:
         return list(self.body["messages"])
+
+    @property
+    def system(self) -> str:
+        return _text_of(blocks_of({"content": self.body.get("system")}))
+
+    @property
+    def first_text(self) -> str:
+        """The text of the first message, which tells one thread or context from another."""
+        return _text_of(blocks_of(self.messages[0]))
+
+    @property
+    def wants_summary(self) -> bool:
+        """Whether it asks for compaction: the provider's own, or with Wakeful's default prompt."""
+        return "compaction" in self.body or self.text.startswith("Stop working, and call no tool.")
 
     @property
     def turn(self) -> int:

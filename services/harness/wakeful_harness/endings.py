@@ -1,21 +1,17 @@
 """The entries that record how a model request ended."""
 
-import random
 import re
-from dataclasses import dataclass
 
 from wakeful import events
-from wakeful.contracts.session import SessionView
-from wakeful.events import Entry, entry
+from wakeful.events import Entry, entry, on_thread
 from wakeful.jsontext import Json
-from wakeful.toolset import default_policy, enabled_tool, mcp_tool_config
-from wakeful_harness import prompt
+from wakeful_harness import offer, texts
+from wakeful_harness.plan import Attempt, Effect, Plan, giving_up
+from wakeful_harness.policies import compaction
 from wakeful_harness.reply import THINKING_TYPES, Block, ModelFailure, Reply
-from wakeful_harness.state import CONTINUED_STOP_REASONS, State
+from wakeful_harness.thread import CONTINUED_STOP_REASONS, Thread
 
 MAX_CONTINUATIONS = 4
-MAX_REPAIRS = 5
-_MAX_BACKOFF_SECONDS = 60
 
 _MEDIA_CODES = ("image_dimensions_too_large", "media_processing_failed", "media_download_failed")
 _ERROR_TYPES = {
@@ -23,109 +19,117 @@ _ERROR_TYPES = {
     "rate_limit_error": "model_rate_limited_error",
     "billing_error": "billing_error",
 }
-
-
-@dataclass
-class RetryPolicy:
-    attempts: int
-    first_delay: float
-
-    def delay(self, failures: int, retry_after: float) -> float:
-        backoff = min(self.first_delay * 2.0 ** min(failures, 30), _MAX_BACKOFF_SECONDS)
-        return max(retry_after, backoff * random.uniform(0.75, 1))
-
-
-def request_end(reply: Reply, is_error: bool) -> Entry:
-    return events.request_end(reply.request_id, reply.usage, is_error)
-
-
-def of_reply(reply: Reply, state: State, session: SessionView) -> list[Entry]:
-    blocks = reply.usable_blocks()
-    entries = [event for block in blocks if (event := _public_event(block, session, state))]
-    # Text and tool input are stored once, in the public events. The transcript puts them back.
-    content = [block.raw | _HELD_BY_EVENTS.get(block.type, {}) for block in blocks]
-    details = {"stop_details": _refusal_details(reply.stop_details)} if reply.stop_reason == "refusal" else {}
-    entries.append(entry("model.reply", content=content, stop_reason=reply.stop_reason, **details))
-    entries.append(request_end(reply, is_error=False))
-    if reply.stop_reason == "max_tokens":
-        entries.append(entry("context.note", text=prompt.text("cut_off")))
-    if reply.stop_reason in CONTINUED_STOP_REASONS and state.continuations + 1 >= MAX_CONTINUATIONS:
-        message = f"The model stopped with {reply.stop_reason} {MAX_CONTINUATIONS} times in a row."
-        entries += _giving_up("model_request_failed_error", message)
-    return entries
-
-
-def of_failure(
-    reply: Reply, failure: ModelFailure, state: State, session: SessionView, retries: RetryPolicy, now: float
-) -> list[Entry]:
-    end = request_end(reply, is_error=True)
-    if repair := _repair(failure, state):
-        kind = f"{failure.code}_error" if failure.code in _MEDIA_CODES else "model_request_failed_error"
-        return [end, events.session_error(kind, failure.message, "retrying"), repair]
-    kind = _ERROR_TYPES.get(failure.type, "model_request_failed_error")
-    if not failure.retryable or state.failures + 1 >= retries.attempts:
-        return [end, *_giving_up(kind, failure.message)]
-    return [
-        end,
-        events.session_error(kind, failure.message, "retrying"),
-        entry("model.failed", retry_at=now + retries.delay(state.failures, failure.retry_after)),
-        *events.rescheduled(session.thread),
-    ]
-
-
+# Text and tool input are stored once, in the public events. The transcript puts them back.
 _HELD_BY_EVENTS: dict[str, Json] = {"text": {"text": None}, "tool_use": {"input": None}}
 
 
-def _public_event(block: Block, session: SessionView, state: State) -> Entry | None:
-    agent = session.agent
+def of_request(plan: Plan, thread: Thread) -> list[Entry]:
+    situation, request_id = plan.situation, thread.request_id
+    if not request_id:
+        return []
+    attempt = situation.attempts.get(request_id)
+    interrupted = any(thread in plan.state.reached_by(each.body) for each in plan.queued("user.interrupt"))
+    if attempt is None:  # It died with its harness.
+        entries = _end(plan, thread, None, is_error=True)
+    elif interrupted:
+        entries = _end(plan, thread, attempt, is_error=False)
+    elif Effect("request", request_id, thread.id) not in situation.finished:
+        entries = _end(plan, thread, attempt, is_error=True) if situation.leaving else []
+    elif failure := attempt.reply.failure:
+        entries = [*_end(plan, thread, attempt, is_error=True), *_of_failure(plan, thread, attempt, failure)]
+    elif attempt.cut:
+        entries = [*_end(plan, thread, attempt, is_error=False), *compaction.of_summary(plan, thread, attempt)]
+    else:
+        entries = _of_reply(plan, thread, attempt)
+    return on_thread(thread.id, entries)
+
+
+def _end(plan: Plan, thread: Thread, attempt: Attempt | None, is_error: bool) -> list[Entry]:
+    spent = plan.spent(attempt) if attempt else events.nothing_spent()
+    if thread.is_summarising:
+        return [entry("summary.end", **events.usage_fields(spent))]
+    judging = (
+        [entry("model.usage", **events.usage_fields(plan.spent(each))) for each in attempt.judges] if attempt else []
+    )
+    return [events.request_end(str(thread.request_id), spent, is_error), *judging]
+
+
+def _of_reply(plan: Plan, thread: Thread, attempt: Attempt) -> list[Entry]:
+    reply = attempt.reply
+    blocks = reply.usable_blocks()
+    entries = [event for block in blocks if (event := _event_of(block, plan, thread, attempt))]
+    content = [block.raw | _HELD_BY_EVENTS.get(block.type, {}) for block in blocks]
+    details = {"stop_details": _refusal_details(reply)} if reply.stop_reason == "refusal" else {}
+    entries.append(entry("model.reply", content=content, stop_reason=reply.stop_reason, **details))
+    entries += _end(plan, thread, attempt, is_error=False)
+    if reply.stop_reason == "max_tokens":
+        entries.append(entry("context.note", text=texts.text("cut_off")))
+    if reply.stop_reason in CONTINUED_STOP_REASONS and thread.continuations + 1 >= MAX_CONTINUATIONS:
+        message = f"The model stopped with {reply.stop_reason} {MAX_CONTINUATIONS} times in a row."
+        entries += giving_up("model_request_failed_error", message)
+    return entries
+
+
+def _event_of(block: Block, plan: Plan, thread: Thread, attempt: Attempt) -> Entry | None:
     if block.type == "text":
         return Entry(block.event_id, "agent.message", {"content": events.text_content(block.raw["text"])})
     if block.type in THINKING_TYPES:
         return Entry(block.event_id, "agent.thinking", {})
     if block.type != "tool_use":
         return None
-    call = {"name": block.raw["name"], "input": block.raw["input"]}
-    if route := state.mcp_tools.get(call["name"]):
-        kind, tool = "agent.mcp_tool_use", mcp_tool_config(agent["tools"], *route)
-        call |= {"mcp_server_name": route[0], "name": route[1]}
-    elif offered := enabled_tool(agent["tools"], call["name"]) or _own_tool(session, call["name"]):
-        kind, tool = "agent.custom_tool_use" if offered["type"] == "custom" else "agent.tool_use", offered
-    else:
-        return Entry(block.event_id, "agent.tool_use", call | {"evaluated_permission": "deny"})
-    policy = tool["permission_policy"]
-    return Entry(
-        block.event_id,
-        kind,
-        call | {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy},
-    )
+    kind, fields, policy = offer.route(plan.session, thread, block.raw["name"])
+    call: Json = {"name": fields["name"], "input": block.raw["input"], **fields, "evaluated_permission": "deny"}
+    if policy and policy["type"] == "auto":
+        judged = attempt.permissions[block.event_id]
+        call |= {"evaluated_permission": judged["type"], "evaluation": policy | {"evaluated_permission": judged}}
+    elif policy:
+        call |= {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy}
+    if thread.id and (call["evaluated_permission"] == "ask" or kind == "agent.custom_tool_use"):
+        call["session_thread_id"] = thread.id  # Which shows it on the session's own stream, where clients look.
+    return Entry(block.event_id, kind, call)
 
 
-def _own_tool(session: SessionView, name: str) -> Json | None:
-    is_offered = "__" in name and any(tool["name"] == name for tool in prompt.own_tools(session))
-    return {"type": name, "permission_policy": default_policy(session.agent["tools"])} if is_offered else None
-
-
-def _refusal_details(details: Json | None) -> Json | None:
+def _refusal_details(reply: Reply) -> Json | None:
+    details = reply.stop_details
     return details and {"type": "refusal", **{name: details.get(name) for name in ("category", "explanation")}}
 
 
-def _giving_up(error_type: str, message: str) -> list[Entry]:
-    return [events.session_error(error_type, message, "exhausted"), entry("model.failed", retry_at=None)]
+def _of_failure(plan: Plan, thread: Thread, attempt: Attempt, failure: ModelFailure) -> list[Entry]:
+    config = plan.situation.config
+    if entries := compaction.of_failure(thread, attempt, failure):
+        return entries
+    if repair := _repair(failure, thread):
+        kind = f"{failure.code}_error" if failure.code in _MEDIA_CODES else "model_request_failed_error"
+        return [events.session_error(kind, failure.message, "retrying"), repair]
+    kind, was_paid = _ERROR_TYPES.get(failure.type, "model_request_failed_error"), attempt.reply.has_content
+    # Waiting out an outage costs nothing. A reply that keeps breaking off is paid for each time.
+    is_patient = thread.waited < config.outage_seconds and thread.paid_failures + was_paid < config.attempts
+    if not failure.retryable or (thread.failures + 1 >= config.attempts and not is_patient):
+        return giving_up(kind, failure.message)
+    delay = config.retry_delay(thread.failures, failure.retry_after)
+    return [
+        events.session_error(kind, failure.message, "retrying"),
+        entry("model.failed", retry_at=plan.situation.now + delay, delay=delay, was_paid=was_paid),
+        plan.status(thread, "rescheduled"),
+    ]
 
 
-def _repair(failure: ModelFailure, state: State) -> Entry | None:
+def _repair(failure: ModelFailure, thread: Thread) -> Entry | None:
     """Left as it is, history that the API refuses would fail every later request too."""
-    if failure.type not in ("invalid_request_error", "request_too_large") or len(state.repairs) >= MAX_REPAIRS:
+    if failure.type != "invalid_request_error" or len(thread.repairs) >= compaction.MAX_REPAIRS:
         return None
-    note = prompt.text("removed").format(cause=failure.api_message[:500])
+    said, names = failure.api_message, thread.tool_names
+    note = texts.text("removed").format(cause=said[:500])
     # Only media errors have a code. The others say where the fault is at the start of their message.
-    blamed = re.match(r"messages\.\d+\.content\.\d+", failure.api_message)
-    if blamed and re.search("thinking|signature", failure.api_message):
-        return None if "thinking" in state.repairs else entry("context.repair", drop="thinking")
-    if (tool := re.match(r"tools\.(\d+)\b", failure.api_message)) and int(tool[1]) < len(state.tool_names):
-        return entry("context.repair", drop="tool", name=state.tool_names[int(tool[1])])
+    blamed = re.match(r"messages\.\d+\.content\.\d+", said)
+    if thread.has_native_summary and re.search(r"^messages\.0\b|compact", said):
+        return entry("context.repair", drop="native_summary")
+    if blamed and re.search("thinking|signature", said):
+        return None if "thinking" in thread.repairs else entry("context.repair", drop="thinking")
+    if (tool := re.match(r"tools\.(\d+)\b", said)) and int(tool[1]) < len(names):
+        return entry("context.repair", drop="tool", name=names[int(tool[1])])
     if paths := failure.paths or ([blamed[0]] if blamed else []):
         return entry("context.repair", drop="blocks", paths=paths, note=note)
-    if state.media and (failure.type == "request_too_large" or re.search("images|media|pages", failure.api_message)):
-        return entry("context.repair", drop="oldest_media", count=(state.media + 1) // 2, note=note)
+    if thread.size.media and re.search("images|media|pages", said):
+        return entry("context.repair", drop="oldest_media", count=(thread.size.media + 1) // 2, note=note)
     return None

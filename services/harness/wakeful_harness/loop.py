@@ -6,22 +6,22 @@ import itertools
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
 from wakeful.contracts.session import Append, Lease, Preview, SessionService, SessionView
 from wakeful.errors import Outdated, Unavailable
 from wakeful.jsontext import Json
 from wakeful.tasks import cancel_all, until_available
+from wakeful_harness import rules
+from wakeful_harness.folded import Folded
 from wakeful_harness.model import Model
-from wakeful_harness.outcomes import RetryPolicy
-from wakeful_harness.plan import Effect, Outcome, Plan, Situation
-from wakeful_harness.reply import Reply
-from wakeful_harness.state import State
+from wakeful_harness.plan import Attempt, Config, Effect, Plan, Result, Situation
+from wakeful_harness.requests import Request
 from wakeful_harness.tools import Tools
-from wakeful_harness.transcript import Transcript
 from wakeful_harness.warming import Warming
+
+_LONGEST_SLEEP_SECONDS = 30  # Our timers stand still while a laptop sleeps. The time of day does not.
 
 
 @dataclass
@@ -29,16 +29,7 @@ class Peers:
     sessions: SessionService
     tools: Tools
     model: Model
-    retries: RetryPolicy
-
-
-@dataclass
-class Folded:
-    """The log up to `position`. It holds nothing uncommitted, so it stays true when the lease ends."""
-
-    position: int = 0
-    state: State = field(default_factory=State)
-    transcript: Transcript = field(default_factory=Transcript)
+    config: Config
 
 
 class Loop:
@@ -47,8 +38,8 @@ class Loop:
         self._peers = peers
         self._folded = folded
         self._session: SessionView | None = None
-        self._effects: dict[Effect, asyncio.Task[Outcome]] = {}
-        self._reply: Reply | None = None
+        self._effects: dict[Effect, asyncio.Task[Result]] = {}
+        self._attempts: dict[str, Attempt] = {}
         self._warming = Warming(peers.tools.sandbox)
         self._has_news = False
         self._leaving = False
@@ -72,95 +63,65 @@ class Loop:
                 if self._has_news or self._session is None:
                     self._has_news = False
                     self._session = await until_available(self._catch_up)
-                finished = {effect: task.result() for effect, task in self._effects.items() if task.done()}
-                situation = Situation(
-                    self._session, self._peers.retries, time.time(), self._reply, finished, self._leaving
-                )
-                plan = Plan(self._folded.state, situation)
+                plan = rules.decide(self._folded.state, self._situation(self._session))
+                wanted, wake_in = rules.effects(plan), rules.wake_in(plan)
                 try:
-                    just_started = await self._commit(plan, self._session)
+                    just_started = await self._commit(plan, release=not wanted, wake_in=wake_in)
                 except Outdated:
                     self._has_news = True
                     continue
-                if not plan.effects:
+                if not wanted:
                     return
-                for effect in [each for each in self._effects if each in finished or each not in plan.effects]:
+                for effect in [each for each in self._effects if each in plan.situation.finished or each not in wanted]:
                     self._effects.pop(effect).cancel()
-                for effect in plan.effects:
+                    self._attempts.pop(effect.id, None)
+                for effect in wanted:
                     if effect not in self._effects:
-                        self._start(effect, self._session, effect.id in just_started)
-                await self._wait(plan.wake_in)
+                        await self._start(effect, self._session, effect.id in just_started)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stirred.wait(), wake_in and min(wake_in, _LONGEST_SLEEP_SECONDS))
         finally:
             await cancel_all([*self._effects.values(), *self._warming.tasks])
 
-    async def _wait(self, timeout: float | None) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._stirred.wait(), timeout)
+    def _situation(self, session: SessionView) -> Situation:
+        finished = {effect: task.result() for effect, task in self._effects.items() if task.done()}
+        config, position = self._peers.config, self._folded.position
+        return Situation(session, config, time.time(), position, self._attempts, finished, self._leaving)
 
     async def _catch_up(self) -> SessionView:
-        sessions, folded = self._peers.sessions, self._folded
-        session = await sessions.get_session(self._lease)
-        while folded.position < session.length:
-            for entry in await sessions.get_events(self._lease.session_id, folded.position, session.length):
-                folded.state.fold(entry)
-                folded.transcript.fold(entry)
-                folded.position += 1
-        folded.state.usage = session.usage
+        session = await self._peers.sessions.get_session(self._lease)
+        await self._folded.catch_up(self._peers.sessions, session)
         return session
 
-    async def _commit(self, plan: Plan, session: SessionView) -> set[str]:
+    async def _commit(self, plan: Plan, release: bool, wake_in: float | None) -> set[str]:
         """Returns the calls that this commit started: the only ones that nobody can have sent before."""
-        if plan.effects and not plan.entries:
+        if not (release or plan.entries):
             return set()
-        append = Append(self._lease, session.revision, plan.entries)
-        if not plan.effects:
-            append.release, append.wake_in = True, plan.wake_in
-        folded = self._folded
-        folded.position = await until_available(lambda: self._peers.sessions.append(append))
-        folded.state = plan.state
-        for entry in plan.entries:
-            folded.transcript.fold(entry)
+        session = plan.session
+        append = Append(self._lease, session.revision, plan.entries, release, wake_in if release else None)
+        end = await until_available(lambda: self._peers.sessions.append(append))
+        self._folded.committed(plan.state, plan.entries, end)
         session.revision += 1
         session.inbox = plan.inbox
-        return folded.state.stamp_started(folded.position - 1)
+        return plan.state.stamp_started(end - 1)
 
-    def _start(self, effect: Effect, session: SessionView, first_attempt: bool) -> None:
-        task = self._effects[effect] = asyncio.create_task(self._perform(effect, session, first_attempt))
+    async def _start(self, effect: Effect, session: SessionView, first_attempt: bool) -> None:
+        if effect.kind == "request":
+            work = await self._request(effect, session)
+        else:
+            work = self._peers.tools.perform(effect, self._lease, session, self._folded.state, first_attempt)
+        task = self._effects[effect] = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._stirred.set())
 
-    def _perform(self, effect: Effect, session: SessionView, first_attempt: bool) -> Coroutine[Any, Any, Outcome]:
-        tools = self._peers.tools
-        if effect.kind == "request":
-            see_call = functools.partial(self._warming.see, session.hands, self._folded.state.tool_names)
-            self._reply = Reply(effect.id, see_call)
-            preview = functools.partial(self._preview, effect.id, itertools.count())
-            conversation = self._folded.transcript.conversation()
-            return self._peers.model.stream(session.agent["model"], conversation, self._reply, preview)
-        if effect.kind == "list":
-            return tools.list_mcp_tools(self._lease.session_id, effect.id)
-        calls = self._folded.state.calls
-        call = calls[effect.id]
-        hand_id = next((hand.id for hand in session.hands if hand.name == call.hand), "")
-        if call.hand and not hand_id:
-            return _no_such_hand(session)
-        sent = ToolCall(
-            self._lease,
-            call.id,
-            call.name,
-            call.input,
-            lane="client" if call.by_client else session.thread.id,
-            position=call.position or 0,
-            settled=min(each.position for each in calls.values() if each.position is not None),
-            first_attempt=first_attempt,
-            mcp_server=call.mcp_server,
-            hand_id=hand_id,
-        )
-        return tools.cancel(sent) if effect.kind == "cancel" else tools.execute(sent, session)
+    async def _request(self, effect: Effect, session: SessionView) -> Coroutine[Any, Any, Result]:
+        folded, thread = self._folded, self._folded.state.threads[effect.thread]
+        transcript = await until_available(lambda: folded.transcript(self._peers.sessions, thread))
+        request = Request(self._peers.model, session, folded.state, thread, transcript)
+        request.attempt.reply.see_call = functools.partial(self._warming.see, session.hands, thread.tool_names)
+        self._attempts[effect.id] = request.attempt
+        return request.run(functools.partial(self._preview, effect, itertools.count()))
 
-    async def _preview(self, request_id: str, numbers: "itertools.count[int]", events: list[Json]) -> None:
+    async def _preview(self, effect: Effect, numbers: "itertools.count[int]", events: list[Json]) -> None:
         with suppress(Unavailable):
-            await self._peers.sessions.preview(Preview(self._lease.session_id, request_id, next(numbers), events))
-
-
-async def _no_such_hand(session: SessionView) -> ToolOutput:
-    return error_output(f"hand: must be one of {', '.join(hand.name for hand in session.hands)}.")
+            preview = Preview(self._lease.session_id, effect.id, next(numbers), events, effect.thread)
+            await self._peers.sessions.preview(preview)

@@ -1,44 +1,44 @@
 """Renders the system prompt and the tools. They are logged once, so rewording them spares running sessions."""
 
-import functools
-import tomllib
 from datetime import UTC, datetime
-from importlib.resources import files
 
+from wakeful import toolset
 from wakeful.contracts.hands import MAIN, HandView
 from wakeful.contracts.session import SessionView
 from wakeful.events import Entry, entry
 from wakeful.jsontext import Json
-from wakeful.toolset import SANDBOX_TOOLS, enabled_tools, own_tool_name
+from wakeful.toolset import LIKE_BASH, SANDBOX_TOOLS, own_tool_name
+from wakeful_harness import offer, texts
+from wakeful_harness.thread import Thread
 
-_PROMPTS = files("wakeful_harness") / "prompts"
-_BUILT_IN_TOOLS = tomllib.loads((_PROMPTS / "tools.toml").read_text())
-
-
-@functools.cache
-def text(name: str) -> str:
-    return (_PROMPTS / f"{name}.md").read_text().strip()
+_IN_A_SHELL = (*SANDBOX_TOOLS, *LIKE_BASH)
 
 
-def context_start(session: SessionView, now: float) -> Entry:
-    agent = session.agent
+def context_start(session: SessionView, thread: Thread, now: float, max_result_characters: int) -> Entry:
+    agent = offer.agent_of(session, thread)
     shells = [hand for hand in session.hands if not hand.tools]
-    tools = [tool for tool in enabled_tools(agent["tools"]) if shells or tool["type"] not in SANDBOX_TOOLS]
-    parts = [agent["system"] or ""]
-    has_shell = any(tool["type"] in SANDBOX_TOOLS for tool in tools)
+    tools = {tool["name"]: tool for tool in toolset.enabled_tools(agent["tools"])}
+    for name in offer.added_tools(agent, thread):
+        tools.setdefault(name, {"type": name, "name": name})
+    offered = [tool for tool in tools.values() if shells or tool["type"] not in _IN_A_SHELL]
+
+    parts = [] if thread.is_helper else [agent["system"]]  # A helper judges the work, and is not told how to do it.
+    if (role := offer.role_of(agent, thread)) != "agent":
+        parts.append(texts.of_role(agent, role))
+    if "create_agent" in offer.added_tools(agent, thread):
+        members = (f"- `{each['name']}`: {each['description'] or ''}".rstrip(": ") for each in toolset.roster(agent))
+        parts.append(texts.text("roster").format(roster="\n".join(members)))
+    has_shell = any(tool["type"] in SANDBOX_TOOLS for tool in offered)
     if has_shell:
         network = _reachable(shells[0].networking) if len(shells) == 1 else "what the list of hands below says"
-        parts.append(text("sandbox").format(date=datetime.fromtimestamp(now, UTC).date(), network=network))
+        parts.append(texts.text("sandbox").format(date=datetime.fromtimestamp(now, UTC).date(), network=network))
     if len(session.hands) > 1 and (has_shell or len(shells) < len(session.hands)):
-        parts.append(text("hands").format(hands="\n".join(map(_described, session.hands))))
-    definitions = [_definition(tool, [hand.name for hand in shells]) for tool in tools]
-    taken = {each["name"] for each in definitions}
-    definitions += [tool for tool in own_tools(session) if tool["name"] not in taken]
-    return entry("context.start", system="\n\n".join(parts).strip(), tools=definitions)
+        parts.append(texts.text("hands").format(hands="\n".join(map(_described, session.hands))))
 
-
-def own_tools(session: SessionView) -> list[Json]:
-    return [tool | {"name": own_tool_name(hand.name, tool["name"])} for hand in session.hands for tool in hand.tools]
+    definitions = [_definition(tool, [hand.name for hand in shells]) for tool in offered]
+    definitions += [tool for tool in offer.hand_tools(session) if tool["name"] not in tools]
+    system = "\n\n".join(filter(None, parts)).strip()
+    return entry("context.start", system=system, tools=definitions, max_result_characters=max_result_characters)
 
 
 def _described(hand: HandView) -> str:
@@ -62,9 +62,9 @@ def _reachable(networking: Json) -> str:
 
 
 def _definition(tool: Json, shells: list[str]) -> Json:
-    source = tool if tool["type"] == "custom" else _BUILT_IN_TOOLS[tool["name"]]
+    source = tool if tool["type"] == "custom" else texts.TOOLS[tool["name"]]
     schema = source["input_schema"]
-    if tool["type"] in SANDBOX_TOOLS and shells != [MAIN]:
+    if tool["type"] in _IN_A_SHELL and shells != [MAIN]:
         # First, so that its sandbox can start while the model writes the rest.
         schema = schema | {"properties": {"hand": {"type": "string", "enum": shells}, **schema["properties"]}}
         if MAIN not in shells:

@@ -10,7 +10,7 @@ from wakeful.jsontext import Json, loads, loads_untrusted
 THINKING_TYPES = ("thinking", "redacted_thinking")
 MAX_STREAM_BYTES = 128 * 2**20
 
-_USABLE_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use", "pause_turn", "max_tokens", "refusal")
+_USABLE_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use", "pause_turn", "max_tokens", "refusal", "compaction")
 _TRANSIENT_TYPES = ("overloaded_error", "rate_limit_error", "api_error", "timeout_error")
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -78,9 +78,9 @@ class Block:
 
 
 class Reply:
-    def __init__(self, request_id: str, see_call: Callable[[str, str], bool] | None = None) -> None:
-        """`see_call` is given each call's name and its input so far, until it returns True."""
-        self._see_call = see_call
+    def __init__(self, request_id: str) -> None:
+        # It is given each call's name and its input so far, until it returns True.
+        self.see_call: Callable[[str, str], bool] | None = None
         self.request_id = request_id
         self.usage = dict.fromkeys(USAGE_COUNTS, 0)
         self.stop_reason: str | None = None
@@ -93,6 +93,10 @@ class Reply:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self._blocks)
 
     def feed(self, chunk: bytes) -> list[Json]:
         """Returns the stream-only events that this chunk gives rise to. Raises `ModelFailure`."""
@@ -152,6 +156,8 @@ class Reply:
     def _extend(self, block: Block, delta: Json) -> None:
         if delta["type"] == "citations_delta":
             block.raw["citations"] = [*(block.raw.get("citations") or ()), delta["citation"]]
+        elif delta["type"] == "compaction_delta":
+            block.raw |= {name: value for name, value in delta.items() if name != "type"}
         elif name := _DELTA_FIELDS.get(delta["type"]):
             block.fragments.setdefault(name, []).append(delta[name])
             if name == "text":
@@ -159,8 +165,8 @@ class Reply:
             self._show_call(block)
 
     def _show_call(self, block: Block) -> None:
-        if block.is_watched and self._see_call:
-            block.is_watched = not self._see_call(block.raw["name"], "".join(block.fragments.get("partial_json", ())))
+        if block.is_watched and self.see_call:
+            block.is_watched = not self.see_call(block.raw["name"], "".join(block.fragments.get("partial_json", ())))
 
     def _preview_text(self, block: Block, text: str) -> None:
         if not block.previewed:
@@ -179,10 +185,12 @@ class Reply:
         self._previews.append({"type": "event_start", "event": {"type": event_type, "id": block.event_id}})
 
     def _count(self, usage: Json | None) -> None:
+        """The API leaves what a compaction used out of its totals."""
+        compactions = [each for each in (usage or {}).get("iterations") or () if each["type"] == "compaction"]
         for name in USAGE_COUNTS:
-            count = (usage or {}).get(name)
-            if type(count) is int and 0 <= count < 2**40:
-                self.usage[name] = count
+            counts = [each.get(name) for each in (usage or {}, *compactions)]
+            if valid := [count for count in counts if type(count) is int and 0 <= count < 2**32]:
+                self.usage[name] = sum(valid)
 
     def _finish(self) -> None:
         if self.stop_reason == "model_context_window_exceeded":

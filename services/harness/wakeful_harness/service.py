@@ -13,9 +13,11 @@ from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import LeaseLost
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, in_background, repeat, until_available
-from wakeful_harness.loop import Folded, Loop, Peers
+from wakeful_harness import prices
+from wakeful_harness.folded import Folded
+from wakeful_harness.loop import Loop, Peers
 from wakeful_harness.model import open_model
-from wakeful_harness.outcomes import RetryPolicy
+from wakeful_harness.plan import Config
 from wakeful_harness.tools import Tools
 
 logger = logging.getLogger(__name__)
@@ -85,7 +87,7 @@ class Harness:
             self._start(lease)
 
     def _start(self, lease: Lease) -> None:
-        folded = self._cache.pop(lease.session_id, None) or Folded()
+        folded = self._cache.pop(lease.session_id, None) or Folded(lease.session_id)
         loop = self._newest[lease.session_id] = Loop(lease, self._peers, folded)
         task = asyncio.create_task(self._run(lease, loop, folded))
         task.add_done_callback(lambda _: self._forget(lease))
@@ -110,9 +112,9 @@ class Harness:
 
     def _remember(self, session_id: str, folded: Folded) -> None:
         self._cache[session_id] = folded
-        size = sum(each.transcript.size for each in self._cache.values())
+        size = sum(each.size for each in self._cache.values())
         while size > _MAX_CACHED_BYTES or len(self._cache) > _MAX_CACHED_SESSIONS:
-            size -= self._cache.popitem(last=False)[1].transcript.size
+            size -= self._cache.popitem(last=False)[1].size
 
 
 @asynccontextmanager
@@ -120,9 +122,16 @@ async def open_harness(
     harness_id: str, sessions: SessionService, sandbox: SandboxService, vault: VaultProxy, settings: Settings
 ) -> AsyncIterator[Harness]:
     async with open_model(settings) as model:
-        retries = RetryPolicy(settings.model_attempts, settings.model_retry_seconds)
-        harness = Harness(harness_id, Peers(sessions, Tools(sandbox, vault, model), model, retries))
-        async with in_background(repeat(harness.follow_hints, pause=0.1)):
+        config = Config(
+            prices.Prices(settings.model_prices),
+            settings.compact_at_tokens,
+            model.max_request_bytes,
+            settings.model_attempts,
+            settings.model_retry_seconds,
+            settings.model_outage_hours * 3600,
+        )
+        harness = Harness(harness_id, Peers(sessions, Tools(sessions, sandbox, vault, model), model, config))
+        async with in_background(repeat(harness.follow_hints, pause=0.1), asyncio.to_thread(prices.load)):
             try:
                 async with in_background(repeat(harness.keep_leases, pause=0.1)):
                     yield harness

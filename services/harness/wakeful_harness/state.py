@@ -4,143 +4,119 @@ It holds only what decisions depend on, so that it stays small enough to copy fo
 What the model is shown is folded apart from it, in `transcript.py`.
 """
 
+import copy
+import hashlib
 import itertools
-from dataclasses import dataclass, field
-from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from wakeful import events
 from wakeful.contracts.hands import MAIN
-from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
-from wakeful.jsontext import Json
-from wakeful.toolset import WEB_TOOLS, aim
-from wakeful_harness import prompt
+from wakeful.events import (
+    CALL_TYPES,
+    PRIMARY,
+    RESULT_TYPES,
+    SIDE_CALL_TYPES,
+    SIDE_RESULT_TYPES,
+    STATUS_AFTER,
+    USAGE_TYPES,
+    Entry,
+    answered_call,
+)
+from wakeful.excerpts import shortened
+from wakeful.jsontext import Json, dumps
+from wakeful_harness import texts
+from wakeful_harness.calls import Call, Phase, Wait, confirmed, new_call
+from wakeful_harness.long_running.project import Project
+from wakeful_harness.thread import END_TURN, Mail, Thread
 
-#   asking --allow--> ready --call.started--> started --result--> (closed)      a built-in tool
-#   asking --allow--> with_client --result--> (closed)                          a custom tool
-#   asking --deny--> refused --result--> (closed)
-Phase = Literal["asking", "with_client", "ready", "started", "refused"]
-
-MEDIA_TYPES = ("image", "document")
-CONTINUED_STOP_REASONS = ("max_tokens", "pause_turn")
 _UNTOLD_NOTICES = 4
+_KEPT_REQUESTS = 8
+_MAX_REQUEST_CHARACTERS = 20_000
+_MAX_FAILING_CALLS = 16
+_CALL_TYPES, _RESULT_TYPES = {*CALL_TYPES, *SIDE_CALL_TYPES}, {*RESULT_TYPES, *SIDE_RESULT_TYPES}
 
 
-class Call(Struct, frozen=True):
-    id: str
-    type: str  # of the event that made it
-    name: str
-    input: Json
-    phase: Phase
-    position: int | None = None  # of the commit that started it
-    refusal: str = ""
-    mcp_server: str | None = None
-    hand: str | None = None  # if a sandbox runs it
-
-    @property
-    def by_client(self) -> bool:
-        return self.type == "client.tool_use"
-
-    @property
-    def blocks_later_calls(self) -> bool:
-        return self.type == "agent.tool_use" and self.phase == "asking"
+class Outcome(Struct, frozen=True):
+    definition: Json
+    iteration: int = 0
+    evaluation_id: str = ""  # while a grader is at work
+    reported_tokens: int = 0  # what the grader had written by its last sign of life
 
 
-@dataclass
-class State:
+class State(Struct):
+    """Apart from `threads` and `calls`, its containers are replaced and never changed."""
+
     status: str = "idle"
-    has_context: bool = False
-    request_id: str | None = None
-    calls: dict[str, Call] = field(default_factory=dict)
-    owes_reply: bool = False
+    stop_reason: str | None = None
     interrupted: bool = False
-    ending: Json | None = None  # Why the turn must stop, once its calls are closed.
-    retry_at: float = 0
-    media: int = 0  # Images and documents that the model is still shown.
-    mcp_tools: dict[str, tuple[str, str]] = field(default_factory=dict)  # by the name the model uses
-    tool_names: tuple[str, ...] = ()  # in the order of the request
-    listed_servers: frozenset[str] = frozenset()
-    failed_servers: frozenset[str] = frozenset()  # in this turn
-    checkpoints: dict[str, int] = field(default_factory=dict)  # the number last logged, by hand
-    notices: dict[str, str] = field(default_factory=dict)  # the id last logged, by hand
-    untold: dict[str, str] = field(default_factory=dict)  # by hand: what its next result must tell the model
+    primary_id: str = ""
+    threads: dict[str, Thread] = field(default_factory=lambda: {PRIMARY: Thread()})
+    calls: dict[str, Call] = {}
+    requests: tuple[str, ...] = ()  # the user's first message, and the latest few
+    outcome: Outcome | None = None
+    project: Project | None = None
+    checkpoints: dict[str, int] = {}  # the number last logged, by hand
+    notices: dict[str, str] = {}  # the id last logged, by hand
+    untold: dict[str, str] = {}  # by hand: what its next result must tell the model
     used_hands: frozenset[str] = frozenset()
-    # Streaks, each of which has a cap.
-    failures: int = 0
-    continuations: int = 0
-    repairs: tuple[str, ...] = ()
-    usage: Json = field(default_factory=lambda: dict.fromkeys(USAGE_COUNTS, 0))
+    spent: Json = field(default_factory=events.nothing_spent)
+    unsaved_entries: int = 0  # since the last snapshot
 
     def copy(self) -> "State":
-        return State(**{**self.__dict__, "calls": self.calls.copy()})
+        threads = {id: copy.copy(thread) for id, thread in self.threads.items()}
+        return replace(self, threads=threads, calls=self.calls.copy())
 
-    def agent_calls(self, *phases: Phase) -> list[Call]:
-        return [call for call in self.calls.values() if call.phase in phases and not call.by_client]
+    @property
+    def primary(self) -> Thread:
+        return self.threads[PRIMARY]
 
-    def servers_to_list(self, agent: Json) -> list[str]:
-        names = (server["name"] for server in agent["mcp_servers"])
-        return [name for name in names if name not in self.listed_servers and name not in self.failed_servers]
+    @property
+    def workers(self) -> list[Thread]:
+        return [thread for thread in self.threads.values() if thread.role == "worker"]
 
-    def fold(self, entry: Entry) -> None:
-        body = entry.body
-        match entry.type:
-            case "span.model_request_start":
-                self.request_id = entry.id
-            case "span.model_request_end" | "model.usage":
-                self.request_id = None
-                self.usage = {name: count + body["model_usage"][name] for name, count in self.usage.items()}
-            case "model.reply":
-                self._fold_reply(body)
-            case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use" | "client.tool_use":
-                call = self.calls[entry.id] = _new_call(entry, must_wait=self._holds_up_sandbox())
-                if call.hand and not call.by_client:
-                    self.used_hands |= {call.hand}
-            case "agent.tool_result" | "agent.mcp_tool_result" | "user.custom_tool_result":
-                if (hand := self.calls.pop(answered_call(body)).hand) in self.untold:
-                    self.untold = _without(self.untold, hand)
-                self._fold_input(body)
-            case "client.tool_result":
-                del self.calls[body["tool_use_id"]]
-            case "call.started":
-                call = self.calls[body["tool_use_id"]]
-                self.calls[call.id] = replace(call, phase="started", position=entry.position)
-            case "user.tool_confirmation":
-                call = self.calls[body["tool_use_id"]]
-                self.calls[call.id] = _confirmed(call, body)
-            case "user.message":
-                self._fold_input(body)
-            case "user.interrupt":
-                self.interrupted = self.status != "idle"
-            case "context.start":
-                self.has_context = True
-                self.tool_names = (*(tool["name"] for tool in body["tools"]), *self.tool_names)
-            case "context.fork":
-                self._fold_fork(body)
-            case kind if kind.startswith("sandbox."):
-                self._fold_hand(kind, body)
-            case "context.tools":
-                server = body["mcp_server_name"]
-                self.listed_servers |= {server}
-                self.tool_names += tuple(each["definition"]["name"] for each in body["tools"])
-                self.mcp_tools = self.mcp_tools | {
-                    each["definition"]["name"]: (server, each["mcp_name"]) for each in body["tools"]
-                }
-            case "session.error" if "mcp_server_name" in body["error"]:
-                self.failed_servers |= {body["error"]["mcp_server_name"]}
-            case "context.repair":
-                self.repairs += (body["drop"],)
-                self.tool_names = tuple(name for name in self.tool_names if name != body.get("name"))
-                self.media -= body.get("count", 0)
-            case "model.failed" if body["retry_at"] is None:
-                self.ending = {"stop_reason": {"type": "retries_exhausted"}}
-            case "model.failed":
-                self.failures += 1
-                self.retry_at = body["retry_at"]
-            case kind if kind in STATUS_AFTER:
-                self.status = STATUS_AFTER[kind]
-                if self.status == "idle":
-                    self._fold_idle(body["stop_reason"]["type"])
+    @property
+    def helper(self) -> Thread | None:
+        return next((thread for thread in self.threads.values() if thread.is_helper), None)
+
+    @property
+    def is_being_checked(self) -> bool:
+        """The primary thread then rests, so that what is checked holds still."""
+        return bool(self.helper or (self.project and self.project.findings) or self.side_calls("project"))
+
+    def calls_of(self, thread: Thread, *phases: Phase) -> list[Call]:
+        """The model's, in the order in which it made them."""
+        return [
+            call
+            for call in self.calls.values()
+            if call.thread == thread.id and call.by_model and (not phases or call.phase in phases)
+        ]
+
+    def side_calls(self, family: str) -> list[Call]:
+        return [call for call in self.calls.values() if call.type == f"{family}.tool_use"]
+
+    def is_settled(self, thread: Thread) -> bool:
+        """It will do nothing more until it is told something new."""
+        has_stopped = thread.status == "idle" and thread.stop_reason not in (None, "budget_reached", "requires_action")
+        return has_stopped and not thread.mail and not self.calls_of(thread)
+
+    def reached_by(self, interrupt: Json) -> list[Thread]:
+        target = interrupt.get("session_thread_id")
+        if target is None:
+            return list(self.threads.values())
+        if target == self.primary_id:
+            return [thread for thread in self.threads.values() if thread.role != "worker"]
+        return [self.threads[target]] if target in self.threads else []
+
+    def startable(self) -> list[Call]:
+        """A built-in call never overtakes one that waits for its confirmation: it may depend on it."""
+        ready = [call for call in self.calls.values() if call.phase == "ready"]
+        startable = [call for call in ready if not call.by_model]
+        for thread in self.threads.values() if ready and self.status == "running" else ():
+            in_turn = itertools.takewhile(lambda call: not call.blocks_later_calls, self.calls_of(thread))
+            startable += [call for call in in_turn if call.phase == "ready" and thread.status == "running"]
+        return startable
 
     def stamp_started(self, position: int) -> set[str]:
         """Gives the calls that a plan started the position at which it was committed, and names them."""
@@ -148,21 +124,161 @@ class State:
         self.calls.update((call.id, replace(call, position=position)) for call in started)
         return {call.id for call in started}
 
-    def startable(self) -> list[Call]:
-        """A built-in call never overtakes one that waits for its confirmation: it may depend on it."""
-        in_turn = itertools.takewhile(lambda call: not call.blocks_later_calls, self.agent_calls("asking", "ready"))
-        agents = [call for call in in_turn if call.phase == "ready"] if self.status == "running" else []
-        return agents + [call for call in self.calls.values() if call.by_client and call.phase == "ready"]
+    def fold(self, entry: Entry) -> None:
+        kind, body = entry.type, entry.body
+        self.unsaved_entries += 1
+        if kind == "session.thread_status_terminated" or kind == "helper.closed":
+            self.threads.pop(entry.thread, None)
+            self.calls = {
+                id: call for id, call in self.calls.items() if call.thread != entry.thread or not call.by_model
+            }
+        elif thread := self.threads.get(entry.thread):
+            thread.fold(entry)
+        if kind in USAGE_TYPES:
+            self.spent = events.added(self.spent, events.spent_by(body))
+        elif kind in _CALL_TYPES:
+            self._open(entry)
+        elif kind in _RESULT_TYPES:
+            self._close(self.calls.pop(answered_call(body)), body)
+        elif kind in STATUS_AFTER:
+            self._fold_status(STATUS_AFTER[kind], body)
+        elif kind.startswith("sandbox."):
+            self._fold_hand(kind, body)
+        elif kind.startswith("project."):
+            self.project = (self.project or Project()).after(entry)
+        elif kind.startswith(("call.", "wait.", "user.tool_confirmation")):
+            self._fold_call(entry)
+        else:
+            self._fold_other(entry)
 
-    def _holds_up_sandbox(self) -> bool:
-        return any(call.blocks_later_calls for call in self.calls.values())
+    def _fold_other(self, entry: Entry) -> None:
+        body = entry.body
+        match entry.type:
+            case "session.thread_status_running" if entry.thread == PRIMARY:
+                self.primary_id = body["session_thread_id"]
+            case "user.message":
+                self._note_request(events.text_of(body["content"]))
+            case "user.interrupt" if self.status != "idle":
+                self._interrupt(self.reached_by(body))
+            case "session.thread_created":
+                worker = Thread(body["session_thread_id"], "worker", body["wakeful"]["agent_id"], body["agent_name"])
+                worker.stop = END_TURN
+                self.threads[worker.id] = worker
+            case "helper.created":
+                self.threads[entry.thread] = Thread(entry.thread, body["role"])
+            case "agent.thread_message_sent":
+                self._send(self.threads[entry.thread], body)
+            case "user.define_outcome":
+                self.outcome = Outcome(body)
+                task = texts.text("outcome").format(description=body["description"], rubric=body["rubric"]["content"])
+                self._post(PRIMARY, task)
+                self._note_request(body["description"])
+            case "span.outcome_evaluation_start" if self.outcome:
+                self.outcome = replace(self.outcome, evaluation_id=entry.id, reported_tokens=0)
+            case "span.outcome_evaluation_ongoing" if self.outcome and self.helper:
+                self.outcome = replace(self.outcome, reported_tokens=self.helper.spent["output_tokens"])
+            case "span.outcome_evaluation_end" if self.outcome:
+                again = Outcome(self.outcome.definition, self.outcome.iteration + 1)
+                self.outcome = again if body["result"] == "needs_revision" else None
+            case "context.summary" | "context.fresh":
+                self.unsaved_entries += 2**31  # What came before must not be read again.
+            case "state.snapshot":
+                self.unsaved_entries = 0
+            case "context.fork":
+                self._fold_fork(body)
+
+    def _open(self, entry: Entry) -> None:
+        must_wait = any(call.blocks_later_calls and call.thread == entry.thread for call in self.calls.values())
+        call = self.calls[entry.id] = new_call(entry, must_wait)
+        if call.hand and call.type != "client.tool_use" and call.hand not in self.used_hands:
+            self.used_hands |= {call.hand}
+
+    def _close(self, call: Call, result: Json) -> None:
+        if call.by_model:
+            if call.hand in self.untold:
+                self.untold = _without(self.untold, call.hand)
+            _count_failure(self.threads[call.thread], call, bool(result.get("is_error")))
+        elif call.type == "job.tool_use" and not call.cancelled:
+            ending = "failed" if result["is_error"] else "ended"
+            self._post(call.thread, f"[The job {call.id} has {ending}.]\n{events.text_of(result['content'])}")
+        elif call.type == "project.tool_use" and self.project:
+            self.project = self.project.after_step(call.label, result)
+
+    def _fold_call(self, entry: Entry) -> None:
+        body = entry.body
+        if not (call := self.calls.get(body["tool_use_id"])):
+            return
+        match entry.type:
+            case "call.started":
+                call = replace(call, phase="started", position=entry.position)
+            case "call.cancelled":
+                call = replace(call, cancelled=True)
+            case "user.tool_confirmation":
+                call = confirmed(call, body)
+            case "wait.started":
+                call = replace(call, wait=Wait(body["until"], body["signal"], body["frees_sandboxes"]))
+            case "wait.parked" if call.wait:
+                call = replace(call, wait=replace(call.wait, frees_sandboxes=False))
+        self.calls[call.id] = call
+
+    def _fold_status(self, status: str, body: Json) -> None:
+        for thread in self.threads.values() if status == "running" else ():
+            if thread.retry_at:  # As when a client wakes it.
+                thread.retry_at = 0
+            if self.status == "idle" and thread.is_helper and thread.stop_reason == "retries_exhausted":
+                thread.stop = None
+        self.status, self.stop_reason = status, body.get("stop_reason", {}).get("type")
+        self.interrupted &= status != "idle"
+
+    def _interrupt(self, threads: list[Thread]) -> None:
+        for thread in threads:
+            if thread.role == "worker":
+                thread.mail = ()
+            thread.interrupted = not self.is_settled(thread) or thread.stop_reason != "end_turn"
+        reached = {thread.id for thread in threads}
+        for call in list(self.calls.values()):
+            if call.thread in reached and call.type != "client.tool_use" and not call.label.startswith("git"):
+                self.calls[call.id] = replace(call, cancelled=True)
+        if PRIMARY in reached:
+            self.interrupted = True
+            self.project = self.project and replace(self.project, is_paused=True, findings={})
+
+    def _note_request(self, text: str) -> None:
+        requests = (*self.requests, shortened(text, _MAX_REQUEST_CHARACTERS))
+        self.requests = (requests[0], *requests[1:][-_KEPT_REQUESTS:])
+        self.project = self.project and self.project.after_message()
+
+    def _post(self, thread_id: str, text: str) -> None:
+        if thread := self.threads.get(thread_id):
+            thread.mail += (Mail("context.message", {"content": events.text_content(text)}),)
+
+    def _send(self, sender: Thread, sent: Json) -> None:
+        is_result = sent.get("wakeful", {}).get("is_result", False)
+        received = {"content": sent["content"], "from_session_thread_id": sender.id or self.primary_id}
+        received |= {"from_agent_name": sender.agent_name} if sender.id else {}
+        recipient = self.threads.get(sent["to_session_thread_id"], self.primary)
+        recipient.mail += (Mail("agent.thread_message_received", received, is_result),)
+        if is_result:
+            sender.owes_result, sender.ending = False, sender.ending or END_TURN
 
     def _fold_fork(self, fork: Json) -> None:
-        self.calls = {}  # What is left are the parent's clients' calls.
-        self.owes_reply = fork["owes_reply"]
-        self.untold = dict.fromkeys(self.used_hands, prompt.text("forked"))
-        if fork["new_prompt"]:
-            self._forget_context()
+        """The session service has closed what the primary thread had open. The rest is ours to drop."""
+        self.threads = {id: thread for id, thread in self.threads.items() if not thread.is_helper}
+        self.calls = {
+            id: replace(call, phase="refused", refusal=fork.get("not_run", ""))
+            for id, call in self.calls.items()
+            if call.by_model and call.thread in self.threads
+        }
+        self.outcome = self.outcome and Outcome(self.outcome.definition, self.outcome.iteration)
+        self.project = self.project and replace(self.project, findings={})
+        self.untold = dict.fromkeys(self.used_hands, texts.text("forked"))
+        for thread in self.threads.values():
+            thread.request_id, thread.is_summarising = None, False
+            if thread.owes_result:  # It goes on when the session does.
+                thread.owes_reply = True
+            if fork["new_prompt"] or fork["new_model"]:
+                thread.forget_prompt()
+        self.primary.owes_reply = fork["owes_reply"]
 
     def _fold_hand(self, kind: str, body: Json) -> None:
         hand = body["hand"]
@@ -175,62 +291,24 @@ class State:
         self.checkpoints = self.checkpoints | {hand: body.get("number", 0)}
         if kind == "sandbox.checkpoint":
             return
-        self._forget_context()
+        for thread in self.threads.values():
+            thread.forget_prompt()
         self.untold = _without(self.untold, hand)
         if "from_session_id" in body:
-            self.untold[hand] = prompt.text("received")
+            self.untold[hand] = texts.text("received" if body.get("running", True) else "received_stopped")
         elif kind == "sandbox.passed" and hand == MAIN and hand in self.used_hands:
-            self.untold[hand] = prompt.text("passed")
-
-    def _forget_context(self) -> None:
-        self.has_context, self.tool_names, self.mcp_tools, self.listed_servers = False, (), {}, frozenset()
-
-    def _fold_input(self, body: Json) -> None:
-        self.owes_reply = True
-        self.media += sum(block["type"] in MEDIA_TYPES for block in body.get("content") or ())
-
-    def _fold_reply(self, reply: Json) -> None:
-        self.owes_reply = reply["stop_reason"] in CONTINUED_STOP_REASONS
-        self.continuations = self.continuations + 1 if self.owes_reply else 0
-        self.failures, self.repairs = 0, ()
-        if reply["stop_reason"] == "refusal":
-            self.ending = {"stop_reason": {"type": "refusal"}, "stop_details": reply["stop_details"]}
-
-    def _fold_idle(self, reason: str) -> None:
-        if reason == "end_turn":
-            self.owes_reply = self.interrupted = False
-        if reason != "requires_action":
-            self.failed_servers = frozenset()
-        self.ending = None
-        self.failures, self.continuations, self.repairs = 0, 0, ()
+            self.untold[hand] = texts.text("passed")
 
 
 def _without(by_hand: dict[str, str], hand: str | None) -> dict[str, str]:
     return {name: text for name, text in by_hand.items() if name != hand}
 
 
-def _new_call(entry: Entry, must_wait: bool) -> Call:
-    body = entry.body
-    call = Call(entry.id, entry.type, body["name"], body["input"], "ready", mcp_server=body.get("mcp_server_name"))
-    if call.by_client:
-        call = replace(call, hand=body.get("hand", MAIN))
-    elif entry.type == "agent.tool_use" and call.name not in WEB_TOOLS and body["evaluated_permission"] != "deny":
-        hand, name, input = aim(call.name, call.input)
-        call = replace(call, hand=hand, name=name, input=input)
-    match body.get("evaluated_permission"):
-        case "allow" if entry.type == "agent.custom_tool_use":
-            return replace(call, phase="with_client")
-        case "allow" if not must_wait:
-            return replace(call, phase="started", position=entry.position)
-        case "ask":
-            return replace(call, phase="asking")
-        case "deny":
-            return replace(call, phase="refused", refusal=f"There is no tool named {call.name!r}.")
-    return call
-
-
-def _confirmed(call: Call, confirmation: Json) -> Call:
-    if confirmation["result"] == "allow":
-        return replace(call, phase="with_client" if call.type == "agent.custom_tool_use" else "ready")
-    refusal = f"The user denied this call, so it did not run. {confirmation.get('deny_message', '')}"
-    return replace(call, phase="refused", refusal=refusal.strip())
+def _count_failure(thread: Thread, call: Call, failed: bool) -> None:
+    if failed:
+        digest = hashlib.sha256(dumps([call.name, call.hand, call.mcp_server, call.input])).hexdigest()[:16]
+        count = thread.failing_calls.get(digest, 0) + 1
+        thread.failing_calls = dict(list(thread.failing_calls.items())[-_MAX_FAILING_CALLS:]) | {digest: count}
+        thread.repeats = max(thread.repeats, count)
+    elif thread.failing_calls:
+        thread.failing_calls, thread.repeats = {}, 0

@@ -8,7 +8,7 @@ from wakeful.contracts.hands import MAIN, HandView
 from wakeful.contracts.sandbox import SandboxService
 from wakeful.errors import Unavailable
 from wakeful.tasks import start_in
-from wakeful.toolset import SANDBOX_TOOLS
+from wakeful.toolset import LIKE_BASH, SANDBOX_TOOLS
 
 _HAND_FIELD = re.compile(r'\s*\{\s*"hand"\s*:\s*"([\w-]+)"')
 _HAND_FIELD_CHARACTERS = 64
@@ -23,7 +23,7 @@ class Warming:
     def see(self, hands: list[HandView], offered: tuple[str, ...], name: str, input_so_far: str) -> bool:
         """Whether it has seen enough of this call. Among several hands, the call must name its own first."""
         wanted, is_own_tool, _ = name.partition("__")
-        if name not in offered or not (is_own_tool or name in SANDBOX_TOOLS):
+        if name not in offered or not (is_own_tool or name in SANDBOX_TOOLS + LIKE_BASH):
             return True
         if not is_own_tool:
             named = _HAND_FIELD.match(input_so_far)

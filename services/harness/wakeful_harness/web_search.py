@@ -5,38 +5,37 @@ Being apart from the conversation, it can wait for a confirmation like any other
 
 from wakeful import hosts
 from wakeful.contracts.sandbox import ToolOutput, error_output
-from wakeful.contracts.session import SessionView
 from wakeful.events import text_content
 from wakeful.jsontext import Json, dumps
 from wakeful.toolset import enabled_tool
-from wakeful_harness import prompt
+from wakeful_harness import texts
 from wakeful_harness.model import Model
 from wakeful_harness.reply import Reply
 
 _UNAVAILABLE = "Web search is not available with this model provider"
 
 
-async def web_search(model: Model, session: SessionView, input: Json) -> ToolOutput:
+async def web_search(model: Model, agent: Json, networking: Json, input: Json) -> ToolOutput:
     query = input.get("query")
     if not isinstance(query, str) or not query.strip() or len(input) > 1:
         return error_output("query: this tool takes one field, a string that is not blank.")
-    config = enabled_tool(session.agent["tools"], "web_search") or {}
+    config = enabled_tool(agent["tools"], "web_search") or {}
     tool = {"type": "web_search_20250305", "name": "web_search", "max_uses": 1}
     tool |= {name: config[name] for name in ("allowed_domains", "blocked_domains", "user_location") if name in config}
-    if session.networking["type"] == "limited":
-        reachable = [entry.removeprefix("*.") for entry in session.networking["allowed_hosts"]]
+    if networking["type"] == "limited":
+        reachable = [entry.removeprefix("*.") for entry in networking["allowed_hosts"]]
         tool.pop("blocked_domains", None)
         candidates = [
             *reachable,
-            *(each for each in config.get("allowed_domains", ()) if hosts.allows(session.networking, each)),
+            *(each for each in config.get("allowed_domains", ()) if hosts.allows(networking, each)),
         ]
         tool["allowed_domains"] = [each for each in dict.fromkeys(candidates) if hosts.web_tool_allows(config, each)]
         if not tool["allowed_domains"]:
             return error_output("url_not_allowed: this session's environment allows no host that could be searched.")
-    messages = [{"role": "user", "content": text_content(prompt.text("web_search").format(query=query))}]
+    messages = [{"role": "user", "content": text_content(texts.text("web_search").format(query=query))}]
     reply = Reply("search")
-    await model.stream(session.agent["model"], b"," + dumps({"tools": [tool], "messages": messages})[1:], reply)
-    output = _output(reply, config, session.networking)
+    await model.stream(agent["model"], b"," + dumps({"tools": [tool], "messages": messages})[1:], reply)
+    output = _output(reply, config, networking)
     output.usage = reply.usage
     return output
 

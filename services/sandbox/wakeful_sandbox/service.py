@@ -156,6 +156,7 @@ class Sandboxes:
             "lane": call.lane,
             "position": call.position,
             "settled": call.settled,
+            "jobs": call.jobs,
             "may_have_run": not call.first_attempt and call.position < attachment.hand.since,
         }
         try:

@@ -1,7 +1,7 @@
 """What becomes of the events that a client sends. Pure: the caller holds the session's row lock.
 
-Messages and interrupts wait in the inbox until the harness takes them. Answers to tool calls go
-straight into the log. If there is now work to do, the session starts running in the same commit.
+Messages, interrupts and signals wait in the inbox until the harness takes them. Answers to tool calls and
+outcomes go straight into the log. If there is now work to do, the session starts running in the same commit.
 """
 
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from wakeful import events
 from wakeful.errors import InvalidRequest
 from wakeful.events import Entry, Thread
-from wakeful_session.projection import answers_for, awaiting_client, open_call, project
+from wakeful_session.projection import answers_for, awaiting_client, calls_needing, open_call, project
 
 # For each kind of answer: the field that names its call, and the events that it can answer.
 ANSWERS = {
-    "user.tool_confirmation": ("tool_use_id", events.CALL_TYPES),
+    "user.tool_confirmation": ("tool_use_id", ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")),
     "user.custom_tool_result": ("custom_tool_use_id", ("agent.custom_tool_use",)),
 }
 
@@ -25,7 +25,10 @@ class Standing:
     status: str
     thread: Thread
     open_calls: list[str]
-    call_types: dict[str, str]  # of the events that this request's answers name
+    calls: dict[str, tuple[str, str]]  # The type and thread of those that are open, or that this request names.
+    workers: set[str]  # the threads that are not archived, if an interrupt names one
+    has_outcome: bool
+    over_budget: str  # which limit has been reached, if any
 
 
 @dataclass
@@ -41,56 +44,76 @@ class Admission:
 def admit(session: Standing, sent: list[Entry], field_name: str) -> Admission:
     """Raises `InvalidRequest`, in which case none of the events counts."""
     result = Admission()
-    open_calls = list(session.open_calls)
-    answered = interrupted = False
+    open_calls, has_outcome = list(session.open_calls), session.has_outcome
+    has_work = interrupted = False
     for index, event in enumerate(sent):
         where = f"{field_name}.{index}"
         awaiting = awaiting_client(open_calls)
         closed: list[str] = []
         if event.type in ANSWERS:
-            if not _is_awaited(event, open_calls, session.call_types, where):
+            if not _is_awaited(event, open_calls, session.calls, where):
                 continue
-            closed = project([event]).closed
-            answered = True
+            if thread := session.calls[event.body[ANSWERS[event.type][0]]][1]:
+                event = Entry(event.id, event.type, event.body | {"session_thread_id": thread}, thread=thread)
+            closed, has_work = project([event]).closed, True
             result.logged.append(event)
-        elif event.type == "user.message":
-            if awaiting:
-                # Clients match this phrase, then interrupt and send again.
-                raise InvalidRequest(
-                    f"{where}: the session is waiting on responses to events [{', '.join(awaiting)}]. "
-                    "Answer those calls, or send user.interrupt first."
-                )
-            result.queued.append(event)
+        elif event.type in ("user.message", "user.define_outcome"):
+            _check_new_work(session, awaiting, has_outcome and event.type == "user.define_outcome", where)
+            has_work, has_outcome = True, has_outcome or event.type == "user.define_outcome"
+            (result.queued if event.type == "user.message" else result.logged).append(event)
         elif event.type == "user.interrupt":
-            if event.body.get("session_thread_id") not in (None, session.thread.id):
-                raise InvalidRequest(f"{where}.session_thread_id: this session has no such thread.")
-            if session.status == "idle" and not (awaiting or answered or result.queued):
-                result.logged.append(event)  # There is nothing to stop.
-            else:
-                closed = [answer for call_id in awaiting for answer in answers_for(call_id)]
+            stopped = _calls_stopped_by(event, session, awaiting, where)
+            if session.status != "idle" or stopped or has_work or has_outcome or calls_needing(open_calls, "job"):
+                closed = [answer for call_id in stopped for answer in answers_for(call_id)]
                 result.withdrawn_calls += closed
-                interrupted = True
+                has_work = interrupted = True
                 result.queued.append(event)
+            else:
+                result.logged.append(event)  # There is nothing to stop.
         else:
-            result.logged.append(event)
+            (result.queued if event.type == "signal" else result.logged).append(event)
         open_calls = [call for call in open_calls if call not in closed]
         result.accepted.append(event)
 
-    result.concerns_harness = answered or bool(result.queued)
-    if session.status == "idle" and result.concerns_harness and (awaiting := awaiting_client(open_calls)):
+    result.concerns_harness = has_work or bool(result.queued)
+    if session.status == "idle" and has_work and not interrupted and (awaiting := awaiting_client(open_calls)):
         remainder = events.requires_action(awaiting)
         result.logged.append(events.entry("session.status_idle", stop_reason=remainder, stop_details=None))
-    elif (session.status == "idle" and result.concerns_harness) or (session.status == "rescheduling" and interrupted):
+    elif (session.status == "idle" and has_work) or (session.status == "rescheduling" and interrupted):
         result.logged += events.running(session.thread)
         result.starts = True
     return result
 
 
-def _is_awaited(answer: Entry, open_calls: list[str], call_types: dict[str, str], where: str) -> bool:
+def _check_new_work(session: Standing, awaiting: list[str], is_second_outcome: bool, where: str) -> None:
+    if awaiting:
+        # Clients match this phrase, then interrupt and send again.
+        raise InvalidRequest(
+            f"{where}: the session is waiting on responses to events [{', '.join(awaiting)}]. "
+            "Answer those calls, or send user.interrupt first."
+        )
+    if session.over_budget:
+        raise InvalidRequest(f"{where}: {session.over_budget} has been reached. Raise it to go on.", "budget_reached")
+    if is_second_outcome:
+        raise InvalidRequest(f"{where}: the session has an outcome in progress. Wait for its end, or interrupt it.")
+
+
+def _calls_stopped_by(interrupt: Entry, session: Standing, awaiting: list[str], where: str) -> list[str]:
+    target = interrupt.body.get("session_thread_id")
+    if target is None:
+        return awaiting
+    if target == session.thread.id:  # With it go the graders and checkers of its work.
+        return [call_id for call_id in awaiting if session.calls[call_id][1] not in session.workers]
+    if target not in session.workers:
+        raise InvalidRequest(f"{where}.session_thread_id: this session has no such thread, or it is archived.")
+    return [call_id for call_id in awaiting if session.calls[call_id][1] == target]
+
+
+def _is_awaited(answer: Entry, open_calls: list[str], calls: dict[str, tuple[str, str]], where: str) -> bool:
     """False for a call that is closed: clients answer twice, and an interrupt can beat them to it."""
     id_field, answerable = ANSWERS[answer.type]
     call_id = answer.body[id_field]
-    if call_types.get(call_id) not in answerable:
+    if call_id not in calls or calls[call_id][0] not in answerable:
         raise InvalidRequest(f"{where}.{id_field}: this session has no {' or '.join(answerable)} {call_id}.")
     unconfirmed = open_call("confirmation", call_id) in open_calls
     if answer.type == "user.tool_confirmation":

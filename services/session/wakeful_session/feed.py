@@ -31,7 +31,7 @@ class Follower:
         self._buffered_bytes = 0
         self._behind = True
         self._stirred = asyncio.Event()
-        self._expected_preview: tuple[str, int] | None = None
+        self._expected_previews: dict[str, tuple[str, int]] = {}  # by thread
 
     async def next(self, timeout: float) -> Sequence[Event | Preview]:
         """What has come since the last call, waiting at most `timeout` for something. May be empty."""
@@ -86,13 +86,15 @@ class Follower:
         for item in items:
             if isinstance(item, Preview):
                 # Previews form a prefix of the reply: after a lost one, no later one matches.
-                if (item.request_id, item.number) == self._expected_preview:
-                    self._expected_preview = (item.request_id, item.number + 1)
+                if (item.request_id, item.number) == self._expected_previews.get(item.thread):
+                    self._expected_previews[item.thread] = (item.request_id, item.number + 1)
                     passed.append(item)
             elif item.position == self.position:
                 self.position += 1
-                if item.type.startswith("span.model_request"):
-                    self._expected_preview = (item.id, 0)
+                if item.type == "span.model_request_start":
+                    self._expected_previews[item.thread] = (item.id, 0)
+                elif item.type == "span.model_request_end":
+                    self._expected_previews.pop(item.thread, None)
                 passed.append(item)
             elif item.position and item.position > self.position:
                 self._behind = True

@@ -50,7 +50,9 @@ class Hands:
 
     async def are_logged(self, hand_id: str, calls: dict[str, int]) -> bool:
         session = await self.database.fetchrow(SQL["holder_of"], hand_id)
-        if session is None or (session["status"] == "idle" and not calls_needing(session["open_calls"], "execution")):
+        if session is None or (
+            session["status"] == "idle" and not calls_needing(session["open_calls"], "execution", "job")
+        ):
             return True
         return all([await self.has_result(session["key"], *call) for call in calls.items()])
 

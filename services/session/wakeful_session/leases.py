@@ -30,7 +30,7 @@ class Leases:
     def __init__(self, database: Database, announcer: Announcer) -> None:
         self._database = database
         self._announcer = announcer
-        self._watching_since = self._last_check = time.monotonic()
+        self._watching_since = self._last_check = time.time()
 
     async def heartbeat(self, harness_id: str) -> list[tuple[Lease, int]]:
         held = await self._database.fetch(SQL["heartbeat"], harness_id)
@@ -54,10 +54,13 @@ class Leases:
         return not await self._database.fetchval(SQL["has_other_harness"], harness_id, _PERIOD)
 
     async def drop_silent(self) -> None:
-        """Silence counts only while we could have heard: after an outage, harnesses get a full period."""
+        """Silence counts only while we could have heard: after an outage, harnesses get a full period.
+
+        We go by the time of day, since a monotonic clock does not notice that the machine has slept.
+        """
         await self._free_ownerless()
-        now = time.monotonic()
-        if now - self._last_check > _MAX_PAUSE_SECONDS:
+        now = time.time()
+        if not 0 <= now - self._last_check <= _MAX_PAUSE_SECONDS:
             self._watching_since = now
         self._last_check = now
         if now - self._watching_since >= LEASE_SECONDS:

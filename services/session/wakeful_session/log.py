@@ -1,6 +1,7 @@
-"""Writing and reading the append-only log. The function that writes it, `append_v1`, is in the migrations."""
+"""Writing and reading the append-only log. The function that writes it, `append_v2`, is in the migrations."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -8,7 +9,7 @@ from datetime import datetime, timedelta
 from asyncpg import Record
 
 from wakeful.database import Connection, Database
-from wakeful.events import PUBLIC_PREFIXES, Entry
+from wakeful.events import PRIMARY, PUBLIC_PREFIXES, Entry
 from wakeful.jsontext import dumps, loads
 from wakeful_session.projection import project
 from wakeful_session.queries import SQL
@@ -32,10 +33,11 @@ class Event:
     body: bytes
     position: int | None = None
     processed_at: datetime | None = None
+    thread: str = PRIMARY
+    is_shared: bool = False  # with the primary thread
 
-    @property
-    def is_public(self) -> bool:
-        return self.type.startswith(PUBLIC_PREFIXES)
+    def is_shown_on(self, thread: str) -> bool:
+        return self.type.startswith(PUBLIC_PREFIXES) and (thread == self.thread or (self.is_shared and not thread))
 
     @functools.cached_property
     def hosted_json(self) -> bytes:
@@ -44,10 +46,11 @@ class Event:
         return b"%b,%b" % (self._head(), self.body[1:])
 
     def log_json(self) -> bytes:
-        return b'%b,"position":%b,"data":%b}' % (self._head(), dumps(self.position), self.body)
+        thread = b',"thread_id":%b' % dumps(self.thread) if self.thread else b""
+        return b'%b,"position":%b%b,"data":%b}' % (self._head(), dumps(self.position), thread, self.body)
 
     def entry(self) -> Entry:
-        return Entry(self.id, self.type, loads(self.body), self.position)
+        return Entry(self.id, self.type, loads(self.body), self.position, self.thread)
 
     def _head(self) -> bytes:
         processed_at = self.processed_at and timestamp(self.processed_at)
@@ -77,12 +80,14 @@ class Write:
             [entry.id for entry in self.entries],
             [entry.type for entry in self.entries],
             self._bodies,
+            [entry.thread or None for entry in self.entries],
+            [_is_shared(entry) for entry in self.entries],
             self.concerns_harness,
             effect.status,
             effect.stop_reason,
             effect.opened,
             effect.closed + self.withdrawn_calls,
-            effect.tokens,
+            list(effect.spent.values()),
             effect.progress,
             self.release,
             self.wake_in,
@@ -94,7 +99,15 @@ class Write:
         length, last_at = appended["length"], appended["updated_at"]
         behind_last = range(len(self.entries) - 1, -1, -1)
         return [
-            Event(entry.id, entry.type, body, length - 1 - behind, last_at - behind * _TICK)
+            Event(
+                entry.id,
+                entry.type,
+                body,
+                length - 1 - behind,
+                last_at - behind * _TICK,
+                entry.thread,
+                _is_shared(entry),
+            )
             for entry, body, behind in zip(self.entries, self._bodies, behind_last, strict=True)
         ]
 
@@ -102,6 +115,11 @@ class Write:
         """For the service's own appends, in a transaction that holds the session's row."""
         (appended,) = await connection.fetch(SQL["append"], *self.arguments)
         return self.events(appended)
+
+
+def _is_shared(entry: Entry) -> bool:
+    """Errors, and those that name their thread: changes of its status, calls that need the client, their answers."""
+    return bool(entry.thread) and ("session_thread_id" in entry.body or entry.type == "session.error")
 
 
 @dataclass
@@ -115,6 +133,8 @@ class Selection:
     public_only: bool = False
     backwards: bool = False
     times: Sequence[tuple[str, datetime]] = ()  # SQL operator, and what to compare with
+    thread: str | None = None  # With `public_only`, the primary has what the others share too.
+    containing: str = ""
 
     def query(self, columns: str, tail: str) -> tuple[str, list[object]]:
         arguments: list[object] = [self.session, self.start, self.stop]
@@ -124,6 +144,14 @@ class Selection:
             conditions.append(f"type = ANY (${len(arguments)}::text[])")
         if self.public_only:
             conditions.append("(" + " OR ".join(f"type ^@ '{prefix}'" for prefix in PUBLIC_PREFIXES) + ")")
+        if self.thread:
+            arguments.append(self.thread)
+            conditions.append(f"thread_id = ${len(arguments)}")
+        elif self.thread == PRIMARY:
+            conditions.append("(thread_id IS NULL OR is_shared)" if self.public_only else "thread_id IS NULL")
+        if self.containing:
+            arguments.append(_pattern(self.containing))
+            conditions.append(f"convert_from(body, 'UTF8') ~ ${len(arguments)}")
         for operator, moment in self.times:
             arguments.append(moment)
             conditions.append(f"processed_at {operator} ${len(arguments)}")
@@ -135,12 +163,23 @@ class Selection:
         return "position DESC" if self.backwards else "position"
 
 
+def _pattern(text: str) -> str:
+    """Finds it in a JSON string in either case, whatever the database's locale."""
+
+    def escaped(characters: str) -> str:
+        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", dumps(characters).decode()[1:-1])
+
+    forms = (sorted({each, each.lower(), each.upper()}) for each in text)
+    return "".join(f"(?:{'|'.join(map(escaped, each))})" for each in forms)
+
+
 async def read(database: Database, selection: Selection, limit: int = PAGE_EVENTS) -> tuple[list[Event], bool]:
     """One page, cut short where its bodies grow large, and whether more events match."""
-    matching, arguments = selection.query("id, type, body, position, processed_at", f"LIMIT {limit + 1:d}")
+    matching, arguments = selection.query("*", f"LIMIT {limit + 1:d}")
     rows = await database.fetch(
         f"""
-        SELECT id, type, CASE WHEN bytes_before < {_PAGE_BYTES} THEN body END, position, processed_at
+        SELECT id, type, CASE WHEN bytes_before < {_PAGE_BYTES} THEN body END, position, processed_at,
+            coalesce(thread_id, ''), is_shared
         FROM (
             SELECT *, sum(octet_length(body)) OVER (ORDER BY {selection.order}) - octet_length(body)
                 AS bytes_before

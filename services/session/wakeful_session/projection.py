@@ -3,21 +3,26 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from wakeful.events import STATUS_AFTER, USAGE_COUNTS, Entry, answered_call
+from wakeful import events
+from wakeful.events import SIDE_RESULT_TYPES, STATUS_AFTER, USAGE_TYPES, Entry, answered_call
+from wakeful.jsontext import Json
 
-# An open call waits for a client's confirmation, a client's result, or the result of a client's `execute`.
-Need = Literal["confirmation", "result", "execution"]
+# An open call waits for a client's confirmation, a client's result, or the end of an `execute` or a job.
+Need = Literal["confirmation", "result", "execution", "job"]
 
 FORKED_IN_MID_TURN = "forked"  # A stop reason that only the row has, so that `wake` goes on with the turn.
 
-INBOX_TYPES = ("user.message", "user.interrupt")
+INBOX_TYPES = ("user.message", "user.interrupt", "signal")
 
 # Merely starting a model request is not progress: the reply may be what kills the harness.
 _PROGRESS_TYPES = (
     "model.reply",
     "agent.tool_result",
     "agent.mcp_tool_result",
-    "client.tool_result",
+    *SIDE_RESULT_TYPES,
+    "context.summary",
+    "model.failed",
+    "session.status_rescheduled",
     "session.status_idle",
 )
 
@@ -45,7 +50,7 @@ class Projection:
     stop_reason: str | None = None
     opened: list[str] = field(default_factory=list)
     closed: list[str] = field(default_factory=list)
-    tokens: list[int] = field(default_factory=lambda: [0] * len(USAGE_COUNTS))
+    spent: Json = field(default_factory=events.nothing_spent)
     taken: list[str] = field(default_factory=list)
     progress: bool = False
 
@@ -56,9 +61,8 @@ def project(entries: list[Entry]) -> Projection:
         body = entry.body
         result.progress |= entry.type in _PROGRESS_TYPES
         match entry.type:
-            case "span.model_request_end" | "model.usage":
-                for index, name in enumerate(USAGE_COUNTS):
-                    result.tokens[index] += body["model_usage"][name]
+            case kind if kind in USAGE_TYPES:
+                result.spent = events.added(result.spent, events.spent_by(body))
             case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use":
                 if body["evaluated_permission"] == "ask":
                     result.opened.append(open_call("confirmation", entry.id))
@@ -76,6 +80,10 @@ def project(entries: list[Entry]) -> Projection:
                 result.opened.append(open_call("execution", entry.id))
             case "client.tool_result":
                 result.closed.append(open_call("execution", body["tool_use_id"]))
+            case "job.tool_use":
+                result.opened.append(open_call("job", entry.id))
+            case "job.tool_result":
+                result.closed.append(open_call("job", body["tool_use_id"]))
             case "context.fork" if body["owes_reply"]:
                 result.stop_reason = FORKED_IN_MID_TURN
             case kind if kind in STATUS_AFTER:

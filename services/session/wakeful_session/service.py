@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from wakeful.contracts.hands import MAIN, HandView, Origin
 from wakeful.contracts.session import (
@@ -16,13 +16,15 @@ from wakeful.contracts.session import (
     Preview,
     Repository,
     SessionView,
+    Slice,
 )
 from wakeful.database import Database, open_database
 from wakeful.errors import LeaseLost, NotFound, Unavailable
-from wakeful.events import USAGE_COUNTS, Entry
+from wakeful.events import SPENDING, Entry
 from wakeful.jsontext import dumps, loads
 from wakeful.tasks import in_background, repeat
-from wakeful_session import idempotency, log
+from wakeful.toolset import thread_agent
+from wakeful_session import idempotency, log, spending
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
 from wakeful_session.feed import Feed
@@ -75,18 +77,24 @@ class Sessions(Hands):
             agent=loads(session["agent"]),
             networking=loads(session["networking"]),
             thread=primary_thread(session),
-            usage={name: session[name] for name in USAGE_COUNTS},
+            usage={name: session[name] for name in SPENDING},
             length=session["length"],
             revision=session["revision"],
             inbox=[log.Event(*queued).entry() for queued in session["inbox"]],
             hands=[HandView(id, name, *map(loads, documents)) for id, name, *documents in session["hands"]],
+            repositories=[loads(document)["mount_path"] for document in session["repositories"]],
+            budget=session["budget"],
+            is_workspace_capped=session["cap_standing"] == "reached",
+            snapshot_at=session["snapshot_at"],
         )
 
-    async def get_events(self, session_id: str, start: int, stop: int) -> list[Entry]:
+    async def get_events(self, session_id: str, wanted: Slice) -> list[Entry]:
         key = await self.database.fetchval("SELECT key FROM sessions WHERE id = $1", session_id)
         if key is None:
             raise LeaseLost(f"Session {session_id} was deleted.")
-        events, _ = await log.read(self.database, log.Selection(key, start, stop))
+        selection = asdict(wanted)
+        limit = selection.pop("limit")
+        events, _ = await log.read(self.database, log.Selection(key, **selection), limit)
         return [event.entry() for event in events]
 
     async def append(self, append: Append) -> int:
@@ -103,11 +111,11 @@ class Sessions(Hands):
     async def preview(self, preview: Preview) -> None:
         self.feed.preview(preview)
 
-    async def get_policy(self, session_id: str) -> Policy:
+    async def get_policy(self, session_id: str, agent_id: str) -> Policy:
         session = await self.database.fetchrow(SQL["policy"], session_id)
         if session is None:
             raise NotFound(f"Session {session_id} has ended.")
-        agent = loads(session["agent"])
+        agent = thread_agent(loads(session["agent"]), agent_id)
         return Policy(
             loads(session["networking"]),
             {server["name"]: server["url"] for server in agent["mcp_servers"]},
@@ -123,7 +131,7 @@ class Sessions(Hands):
         networking = loads(hand["networking"])
         if origin.preparing:  # Other sessions will get the result.
             return Policy(networking, {}, [], [], [])
-        policy = await self.get_policy(origin.session_id)
+        policy = await self.get_policy(origin.session_id, "")
         return replace(policy, networking=networking, repositories=policy.repositories if hand["name"] == MAIN else [])
 
     async def get_credential(self, credential_id: str) -> Credential:
@@ -164,6 +172,7 @@ async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
             repeat(sessions.feed.poll, pause=1),
             repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),
+            repeat(lambda: spending.enforce_caps(database, sessions.announcer), pause=1),
             repeat(sessions.collect, pause=2),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):

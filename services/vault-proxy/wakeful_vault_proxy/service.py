@@ -94,8 +94,8 @@ class Vault:
             self._mirrors,
         )
 
-    async def list_mcp_tools(self, session_id: str, server: str) -> McpListing:
-        return await self._mcp.list_tools(session_id, server)
+    async def list_mcp_tools(self, session_id: str, agent_id: str, server: str) -> McpListing:
+        return await self._mcp.list_tools(session_id, agent_id, server)
 
     async def execute(self, call: ToolCall) -> ToolOutput:
         return await self._calls.output(call, cancel=False)
@@ -121,7 +121,7 @@ class Vault:
     async def _perform(self, call: ToolCall) -> ToolOutput:
         if call.mcp_server:
             return await self._mcp.call(call, call.mcp_server)
-        policy = await until_available(lambda: self._sessions.get_policy(call.lease.session_id))
+        policy = await until_available(lambda: self._sessions.get_policy(call.lease.session_id, call.agent_id))
         return await web_fetch(call, policy, self._guard, self.audit)
 
 

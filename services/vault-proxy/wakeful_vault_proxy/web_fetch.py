@@ -9,13 +9,14 @@ from wakeful import hosts
 from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output, inline_media
 from wakeful.contracts.session import Policy
 from wakeful.events import text_content
+from wakeful.excerpts import shortened
 from wakeful.media import MAX_PDF_BYTES
 from wakeful.toolset import enabled_tool
 from wakeful_vault_proxy.audit import Audit
 from wakeful_vault_proxy.client import guarded_client, read_up_to
 from wakeful_vault_proxy.egress.access import barred
 from wakeful_vault_proxy.guard import Guard, Refused, Unreachable
-from wakeful_vault_proxy.mcp_tools.content import MAX_TEXT_CHARACTERS, shortened
+from wakeful_vault_proxy.mcp_tools.content import MAX_TEXT_CHARACTERS
 from wakeful_vault_proxy.readable import readable
 
 MAX_HTML_BYTES = 3 * 2**20

@@ -69,6 +69,8 @@ class Tailor:
             options["output_config"] = {"effort": model["effort"]["type"]}
         if model["speed"] == "fast" and ModelFeature.SPEED in self._features:
             options["speed"] = "fast"
+        if model["inference_geo"] not in (None, "global"):  # Left out, it would let the data go anywhere.
+            self._require(ModelFeature.INFERENCE_GEO)
         if model["inference_geo"] and ModelFeature.INFERENCE_GEO in self._features:
             options["inference_geo"] = model["inference_geo"]
         return options

@@ -18,6 +18,7 @@ OUTCOME_UNKNOWN = (
 )
 NOT_STARTED = "The user interrupted before this call started."
 _ALREADY_LOGGED = "This call has run, and its result is in the log."
+_MAX_LANES = 256
 _KEPT_OUTPUTS = 8  # of calls that are settled, for readers that are a little behind
 
 
@@ -64,8 +65,9 @@ class Calls:
 
     async def handle(self, request: Json) -> Json:
         """Nothing is awaited before a call is recorded, so two copies of it cannot both start."""
-        for id in [id for id, call in self._calls.items() if call.position < request["settled"] and call.result.done()]:
-            self._outputs[id] = self._calls.pop(id).live
+        for id, open_call in list(self._calls.items()):
+            if open_call.position < request["settled"] and open_call.result.done() and id not in request["jobs"]:
+                self._outputs[id] = self._calls.pop(id).live
         while len(self._outputs) > _KEPT_OUTPUTS:
             del self._outputs[next(iter(self._outputs))]
         if request["id"] not in self._seen:
@@ -81,9 +83,7 @@ class Calls:
     def _admit(self, request: Json) -> None:
         tool = self._table.get(request["name"])
         call = self._calls[request["id"]] = _Call(request["position"], bool(tool and tool.reads_only))
-        if request["lane"] not in self._lanes:
-            self._lanes[request["lane"]] = _Lane()
-        lane = self._lanes[request["lane"]]
+        lane = self._lanes[request["lane"]] = self._lanes.pop(request["lane"], _Lane())  # The last used comes last.
         # Calls that only read run side by side. Any other keeps its place, since models rely on that.
         lane.open_calls = [each for each in lane.open_calls if not each.result.done()]
         earlier = [each.result for each in lane.open_calls if not (each.reads_only and call.reads_only)]
@@ -93,6 +93,7 @@ class Calls:
     async def _run(self, request: Json, call: _Call, lane: _Lane, earlier: list[asyncio.Future[Json]]) -> Json:
         if earlier:
             await asyncio.wait(earlier)
+        await self._close_stale_lane()
         if request["may_have_run"]:
             return await self._conclude(text_result(OUTCOME_UNKNOWN, is_error=True), False)
         if call.cancelled.is_set():
@@ -100,3 +101,10 @@ class Calls:
         context = tools.Context(request["id"], lane.shell, call.cancelled, call.live, lane.browser)
         result = await tools.run(self._table, request["name"], request["input"], context)
         return await self._conclude(result, not call.reads_only)
+
+    async def _close_stale_lane(self) -> None:
+        """Each thread and job has a lane, and we are never told that it has ended."""
+        if len(self._lanes) > _MAX_LANES:
+            quiet = (name for name, lane in self._lanes.items() if all(each.result.done() for each in lane.open_calls))
+            if name := next(quiet, None):
+                await self._lanes.pop(name).shell.kill()

@@ -52,6 +52,13 @@ async def _bash(context: Context, command: str = "", restart: bool = False, time
     return await context.shell.run(command, context.call_id, timeout, context.cancelled, context.live)
 
 
+async def _job(context: Context, command: str, timeout_ms: int) -> Json:
+    try:
+        return await context.shell.run(command, context.call_id, timeout_ms / 1000, context.cancelled, context.live)
+    finally:
+        await context.shell.kill()
+
+
 async def _read(_: Context, file_path: str, view_range: list[int] | None = None) -> Json:
     path = _resolve(file_path)
     if os.path.getsize(path) <= _INLINE_READ_BYTES:  # Handing over to a thread takes longer than this.
@@ -81,6 +88,7 @@ async def _browser(context: Context, action: str, **input: object) -> Json:
 
 SHELL_TOOLS = {
     "bash": Tool(_bash, {}, {"command": str, "restart": bool, "timeout_ms": int}),
+    "job": Tool(_job, {"command": str, "timeout_ms": int}),
     "read": Tool(_read, {"file_path": str}, {"view_range": list}, reads_only=True),
     "write": Tool(_write, {"file_path": str, "content": str}),
     "edit": Tool(_edit, {"file_path": str, "old_string": str, "new_string": str}, {"replace_all": bool}),

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
 from wakeful.toolset import enabled_tools
+from wakeful_session.api.agent_options import Model, ModelField, Multiagent, Options, check_options
 from wakeful_session.api.fields import (
     Body,
     Description,
@@ -20,39 +21,17 @@ from wakeful_session.api.fields import (
     Version,
     merge_metadata,
     unsupported,
-    unsupported_types,
 )
 
 _ALLOW = {"type": "always_allow"}
 _SERVICE_ACCOUNT = {"type": "service_account"}
 
 
-def _short_for(field: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {field: value} if isinstance(value, str) else value)
-
-
-class Effort(Body):
-    type: Literal["low", "medium", "high", "xhigh", "max"]
-
-
-class Model(Body):
-    id: Name
-    effort: Annotated[Effort | None, _short_for("type")] = None
-    inference_geo: Name | None = None
-    speed: Literal["standard", "fast"] | None = None
-
-    def normalised(self, previous: Json | None) -> Json:
-        model = self.model_dump() | {"speed": self.speed or "standard"}
-        if previous and previous["id"] == self.id and "effort" not in self.model_fields_set:
-            model["effort"] = previous["effort"]
-        return model
-
-
 class _Policy(Body):
-    type: Literal["always_allow", "always_ask"]
+    type: Literal["always_allow", "always_ask", "auto"]
 
 
-Policy = Annotated[_Policy | None, unsupported_types({"auto": "the `auto` permission policy"})]
+Policy = _Policy | None
 
 
 class ToolDefaults(Body):
@@ -192,7 +171,6 @@ def _check_mcp_pairs(agent: Json) -> None:
 
 
 Tool = Annotated[Toolset | McpToolset | CustomTool, Field(discriminator="type")]
-ModelField = Annotated[Model, _short_for("id")]
 
 
 class _AgentFields(Body):
@@ -202,7 +180,8 @@ class _AgentFields(Body):
     metadata: MetadataPatch = None
     mcp_servers: Annotated[list[McpServer], Field(max_length=20)] | None = None
     skills: Annotated[list[Json] | None, unsupported("skills")] = None
-    multiagent: Annotated[Json | None, unsupported("multiagent orchestration")] = None
+    multiagent: Multiagent = None
+    wakeful: Options | None = None
     execution_identity: Annotated[Json | None, unsupported("AWS execution roles", _SERVICE_ACCOUNT)] = None
 
     def _applied_to(self, current: Json, name: str | None, model: Model | None) -> Json:
@@ -217,7 +196,12 @@ class _AgentFields(Body):
             document["tools"] = [tool.normalised() for tool in self.tools or ()]
         if "mcp_servers" in self.model_fields_set:
             document["mcp_servers"] = [server.model_dump() for server in self.mcp_servers or ()]
+        if "multiagent" in self.model_fields_set:
+            document["multiagent"] = self.multiagent and self.multiagent.model_dump()
+        if "wakeful" in self.model_fields_set:
+            document["wakeful"] = self.wakeful.normalised() if self.wakeful else {}
         _check_mcp_pairs(document)
+        check_options(document)
         return document
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from wakeful.errors import Conflict, NotFound
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
-from wakeful_session.api import paging
+from wakeful_session.api import paging, rosters
 from wakeful_session.api.agent_models import AgentCreate, AgentUpdate
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.fields import MAX_INTEGER, Version
@@ -30,7 +30,7 @@ class VersionQuery(paging.Query):
 
 def render(agent: Record) -> Json:
     identity = {"id": agent["id"], "type": "agent", "version": agent["version"]}
-    return {**identity, **loads(agent["document"]), **times(agent)}
+    return {**identity, **rosters.shown(agent["id"], agent["version"], loads(agent["document"])), **times(agent)}
 
 
 def check_version(agent: Record, version: int | None) -> int:
@@ -46,7 +46,7 @@ async def create_agent(caller: Caller, body: AgentCreate) -> Response:
         await transaction.connection.execute(
             "INSERT INTO agents (id, workspace, version) VALUES ($1, $2, 0)", agent_id, transaction.workspace
         )
-        return await _save_version(transaction, agent_id, body.document())
+        return await _save_version(transaction, agent_id, await rosters.pinned(transaction, agent_id, body.document()))
 
     return await caller.commit(create)
 
@@ -71,6 +71,8 @@ async def update_agent(caller: Caller, agent_id: str, body: AgentUpdate) -> Resp
             raise Conflict(f"version: the agent is at version {agent['version']}, not {body.version}.")
         current = loads(agent["document"])
         document = body.applied_to(current)
+        if {"multiagent", "name"} & body.model_fields_set:
+            document = await rosters.pinned(transaction, agent_id, document)
         return render(agent) if document == current else await _save_version(transaction, agent_id, document)
 
     return await caller.commit(update)

@@ -9,6 +9,7 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
+from wakeful.settings import Settings
 from wakeful_session.api import (
     agents,
     control,
@@ -23,21 +24,24 @@ from wakeful_session.api import (
     repositories,
     sessions,
     tenancy,
+    threads,
     vaults,
 )
 from wakeful_session.api.caller import Peers
 from wakeful_session.service import Sessions
 
 
-def create_app(service: Sessions, peers: Peers, hmac_key: str) -> FastAPI:
+def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Settings) -> FastAPI:
     # The interactive docs pages would load scripts from a CDN.
     app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.sessions, app.state.peers, app.state.hmac_key = service, peers, hmac_key.encode()
+    app.state.settings = settings
     app.state.peer_slots = asyncio.Semaphore(3)
     errors.install(app)
     for module in (
         events,
         sessions,
+        threads,
         log_routes,
         control,
         forks,

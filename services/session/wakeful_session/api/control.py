@@ -12,6 +12,7 @@ from wakeful import events, toolset
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import InvalidRequest, NotFound, Unavailable
 from wakeful.jsontext import Json, loads
+from wakeful_session import standings
 from wakeful_session.api import hands, paging
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.fields import Body, HandName
@@ -54,6 +55,10 @@ async def wake(caller: Caller, session_id: str) -> Response:
             reason, message = "terminated", "The session is archived."
         elif session["status"] == "running":
             reason, message = "already_running", "The session is running already."
+        elif standings.waiting(session):
+            reason, message = "waiting", "The agent has chosen to wait. Send it a message or its signal."
+        elif session["stop_reason"] == "budget_reached":
+            reason, message = "budget_reached", "Raise the session's budget, or the workspace's monthly cap."
         elif session["status"] == "rescheduling" or session["stop_reason"] in ("retries_exhausted", FORKED_IN_MID_TURN):
             if session["status"] == "idle":
                 await check_room_to_run(transaction)
@@ -67,6 +72,22 @@ async def wake(caller: Caller, session_id: str) -> Response:
         return {"woken": reason == "resumed", "reason": reason, "message": message}
 
     return await caller.commit(resume)
+
+
+@router.post("/compact")
+async def compact(caller: Caller, session_id: str) -> Response:
+    """Has the context summarised: at once if the session is idle, and otherwise before its next model request."""
+
+    async def ask(transaction: Transaction) -> Json:
+        session = await SESSIONS.lock_unarchived(transaction, session_id)
+        starts = session["status"] == "idle" and session["stop_reason"] in ("end_turn", "refusal")
+        if starts:
+            await check_room_to_run(transaction)
+        entries = [events.entry("context.compact"), *(events.running(primary_thread(session)) if starts else ())]
+        asked, *_ = await transaction.append(Write(session_id, entries, wake_in=0 if starts else None))
+        return {"started": starts, "position": asked.position}
+
+    return await caller.commit(ask)
 
 
 @router.get("/egress")

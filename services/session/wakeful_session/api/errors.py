@@ -29,7 +29,6 @@ _UNSUPPORTED_ROUTES = {
     "models": "the Models API",
     "messages": "the Messages API",
     "resources": "adding a resource to a session",
-    "threads": "the thread routes",
     "work": "self-hosted environments",
 }
 

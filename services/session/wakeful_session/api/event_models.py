@@ -8,11 +8,13 @@ from pydantic import Field, StringConstraints, model_validator
 
 from wakeful import media
 from wakeful.errors import InvalidRequest
-from wakeful.events import Entry, entry
+from wakeful.events import SIGNAL_NAME, Entry, entry
+from wakeful.ids import new_id
 from wakeful_session.api.fields import Body, Id, NotBlank, unsupported_types
 
 MAX_EVENTS_PER_REQUEST = 500
 
+_DEFAULT_ITERATIONS = 3
 _BY_TYPE = Field(discriminator="type")
 _NO_FILES = unsupported_types({"file": "file sources (the Files API)"})
 
@@ -101,16 +103,35 @@ class CustomToolResult(Body):
     is_error: bool | None = None
 
 
+class Rubric(Body):
+    type: Literal["text"]
+    content: Annotated[str, StringConstraints(max_length=262_144), NotBlank]
+
+
+class DefineOutcome(Body):
+    type: Literal["user.define_outcome"]
+    description: Annotated[str, StringConstraints(max_length=100_000), NotBlank]
+    rubric: Annotated[Rubric, _NO_FILES]
+    max_iterations: Annotated[int, Field(ge=1, le=20)] | None = None
+
+
+class Signal(Body):
+    """Ends a `wait` for its name: the one in progress, or else the next."""
+
+    type: Literal["signal"]
+    name: Annotated[str, StringConstraints(pattern=SIGNAL_NAME)]
+    text: Annotated[str, StringConstraints(max_length=100_000)] | None = None
+
+
 _HOSTED_ONLY = unsupported_types(
     {
-        "user.define_outcome": "outcomes (user.define_outcome)",
         "user.tool_result": "self-hosted environments (user.tool_result)",
         "system.message": "system.message",
     }
 )
 
-ClientEvent = Annotated[Message | Interrupt | Confirmation | CustomToolResult, _BY_TYPE, _HOSTED_ONLY]
-InitialEvent = Annotated[Message, _HOSTED_ONLY]
+ClientEvent = Annotated[Message | Interrupt | Confirmation | CustomToolResult | DefineOutcome, _BY_TYPE, _HOSTED_ONLY]
+InitialEvent = Annotated[Message | DefineOutcome, _BY_TYPE, _HOSTED_ONLY]
 
 
 async def to_entries(sent: Sequence[Body], field_name: str) -> list[Entry]:
@@ -124,5 +145,7 @@ async def to_entries(sent: Sequence[Body], field_name: str) -> list[Entry]:
                     body["content"][place] = await asyncio.to_thread(media.fit_media, block)
                 except ValueError as error:
                     raise InvalidRequest(f"{field_name}.{index}.content.{place}.source: {error}.") from None
+        if isinstance(event, DefineOutcome):
+            body |= {"outcome_id": new_id("outc"), "max_iterations": event.max_iterations or _DEFAULT_ITERATIONS}
         entries.append(entry(body.pop("type"), **body))
     return entries

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import fastapi
+from asyncpg import Record
 from fastapi import APIRouter, Header, Response
 from msgspec import Raw
 from pydantic import Field
@@ -13,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from wakeful.contracts.session import Preview
 from wakeful.errors import InvalidRequest
+from wakeful.events import PRIMARY
 from wakeful.ids import new_id
 from wakeful.jsontext import dumps
 from wakeful.tasks import in_background
@@ -52,7 +54,10 @@ async def send_events(caller: Caller, session_id: str, body: EventSend) -> Respo
 
 @router.get("")
 async def list_events(caller: Caller, session_id: str, query: Annotated[EventQuery, fastapi.Query()]) -> Response:
-    session = await SESSIONS.get(caller, session_id)
+    return await event_page(caller, await SESSIONS.get(caller, session_id), PRIMARY, query)
+
+
+async def event_page(caller: Caller, session: Record, thread: str, query: EventQuery) -> Response:
     backwards = query.order == "desc"
     start, stop = 0, session["length"]
     if query.page:
@@ -60,7 +65,14 @@ async def list_events(caller: Caller, session_id: str, query: Annotated[EventQue
         paging.check_order(made_for, query.order)
         start, stop = (0, last_seen) if backwards else (last_seen + 1, stop)
     selection = log.Selection(
-        session["key"], start, stop, query.types, public_only=True, backwards=backwards, times=query.times()
+        session["key"],
+        start,
+        stop,
+        query.types,
+        public_only=True,
+        backwards=backwards,
+        times=query.times(),
+        thread=thread,
     )
     events, more = await log.read(caller.sessions.database, selection, query.limit)
     next_page = paging.cursor(query.order, events[-1].position) if more else None
@@ -74,24 +86,30 @@ async def stream_events(
     query: Annotated[StreamQuery, fastapi.Query()],
     last_event_id: Annotated[str | None, Header(description="Resume after this event.")] = None,
 ) -> Response:
-    session = await SESSIONS.get(caller, session_id)
+    return await event_stream(caller, await SESSIONS.get(caller, session_id), PRIMARY, query, last_event_id)
+
+
+async def event_stream(
+    caller: Caller, session: Record, thread: str, query: StreamQuery, last_event_id: str | None
+) -> Response:
     position = session["length"]
     if last_event_id:
         last_seen = await caller.sessions.database.fetchval(SQL["event_position"], session["key"], last_event_id)
         if last_seen is None:
             raise InvalidRequest(f"Last-Event-ID: this session's log has no event {last_event_id}.")
         position = last_seen + 1
-    return _EventStream(caller, session_id, position, query.event_deltas)
+    return _EventStream(caller, session["id"], thread, position, query.event_deltas)
 
 
 class _EventStream(Response):
     """Starlette's own streaming response costs a task group and a generator for every frame."""
 
-    def __init__(self, caller: Caller, session_id: str, position: int, deltas: Sequence[str]) -> None:
+    def __init__(self, caller: Caller, session_id: str, thread: str, position: int, deltas: Sequence[str]) -> None:
         super().__init__()
         self._caller = caller
         self._following = caller.sessions.feed.follow(session_id, position, wants_previews=bool(deltas))
         self._deltas = deltas
+        self._thread = thread
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(body: bytes, more: bool = True) -> None:
@@ -128,11 +146,14 @@ class _EventStream(Response):
 
     def _frames(self, item: log.Event | Preview) -> bytes:
         if isinstance(item, log.Event):
-            return b"id: %b\n%b" % (item.id.encode(), _frame(item.hosted_json)) if item.is_public else b""
+            return (
+                b"id: %b\n%b" % (item.id.encode(), _frame(item.hosted_json)) if item.is_shown_on(self._thread) else b""
+            )
         return b"".join(
             _frame(dumps(preview))
             for preview in item.events
-            if (preview["event"]["type"] if "event" in preview else "agent.message") in self._deltas
+            if item.thread == self._thread
+            and (preview["event"]["type"] if "event" in preview else "agent.message") in self._deltas
         )
 
 

@@ -8,11 +8,12 @@ from pydantic import Field
 
 from wakeful import events
 from wakeful.errors import InvalidRequest
-from wakeful.events import CALL_TYPES, RESULT_TYPES, USAGE_COUNTS, Entry
+from wakeful.events import CALL_TYPES, RESULT_TYPES, Entry
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
-from wakeful_session.api import agents, sessions
-from wakeful_session.api.agent_models import ModelField
+from wakeful_session import threads
+from wakeful_session.api import agents, budgets, rosters, sessions
+from wakeful_session.api.agent_options import ModelField
 from wakeful_session.api.caller import Caller, Route, Transaction
 from wakeful_session.api.fields import Id
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, RESOURCES, SESSIONS
@@ -24,7 +25,7 @@ from wakeful_session.queries import SQL
 router = APIRouter(prefix="/v1/sessions/{session_id}/fork", tags=["wakeful"], route_class=Route)
 
 _NOT_RUN = "This session was forked from another before this call had a result. It was not run here."
-_PROMPT_FIELDS = ("system", "tools", "mcp_servers")
+_PROMPT_FIELDS = ("system", "tools", "mcp_servers", "multiagent", "wakeful")
 
 
 class Fork(sessions.SessionFields):
@@ -49,6 +50,7 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
             dumps(body.applied_to(loads(parent["document"]))),
             dumps({"session_id": session_id, "log_length": length}),
             length,
+            budgets.of_new_session(caller, body.budget) if body.budget or not parent["budget"] else parent["budget"],
         )
         await connection.execute(SQL["fork_events"], parent["key"], key, length)
         await _copy_hands(transaction, parent["key"], key, length)
@@ -73,12 +75,14 @@ async def _length_to_keep(transaction: Transaction, parent: Record, event_id: st
 async def _agent(transaction: Transaction, parent: Record, body: Fork) -> tuple[str, int, bytes | None]:
     agent = await AGENTS.lock_unarchived(transaction, body.agent.id if body.agent else parent["agent_id"], "SHARE")
     version = agents.check_version(agent, body.agent.version) if body.agent else parent["agent_version"]
-    own: bytes | None = None if body.agent else parent["own_agent"]
+    if parent["own_agent"] and not body.agent:
+        document = loads(parent["own_agent"])
+    else:
+        document = await rosters.with_whole_members(transaction, agent["id"], version)
     if body.model:
-        saved = "SELECT document FROM agent_versions WHERE agent_id = $1 AND version = $2"
-        document = loads(own or await transaction.connection.fetchval(saved, agent["id"], version))
-        own = dumps(document | {"model": body.model.normalised(document["model"])})
-    return agent["id"], version, own
+        document["model"] = body.model.normalised(document["model"])
+    is_own = body.model or document["multiagent"] or (parent["own_agent"] and not body.agent)
+    return agent["id"], version, dumps(document) if is_own else None
 
 
 async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: int) -> None:
@@ -107,7 +111,10 @@ async def _copy_repositories(caller: Caller, transaction: Transaction, parent: R
 
 
 async def _closing(transaction: Transaction, parent: Record, fork: Record) -> list[Entry]:
-    """Brings the copied log to rest. Only the last request can have anything open."""
+    """Brings the copied log to rest. Only the last request can have anything open.
+
+    The harness closes the calls of other threads, when the fork first runs.
+    """
     connection, key, length = transaction.connection, fork["key"], fork["length"]
     start = await connection.fetchval(SQL["last_position_of"], key, length, ["span.model_request_start"]) or 0
     kinds = [
@@ -115,10 +122,12 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
         "span.model_request_end",
         "model.reply",
         "user.message",
+        "context.message",
+        "agent.thread_message_received",
         *CALL_TYPES,
         *RESULT_TYPES,
     ]
-    request, calls, owes_reply = None, {}, False
+    request, calls, waits, owes_reply = None, {}, set(), False
     for row in await connection.fetch(SQL["events_of_types"], key, start, length, kinds):
         event = Event(*row).entry()
         owes_reply = event.type != "model.reply" and (owes_reply or event.type != "span.model_request_end")
@@ -126,20 +135,32 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
             request = event.id if event.type.endswith("start") else None
         elif event.type in CALL_TYPES:
             calls[event.id] = event.type
+            waits |= {event.id} if event.body["name"] == "wait" else set()
         elif event.type in RESULT_TYPES:
             del calls[events.answered_call(event.body)]
 
-    no_usage = dict.fromkeys(USAGE_COUNTS, 0)
+    no_usage, ended = events.nothing_spent(), {"stop_reason": {"type": "end_turn"}, "stop_details": None}
+    workers = [each for each in await threads.workers_of(connection, key) if each.status in ("running", "rescheduling")]
+    stopped = [
+        events.on_thread(each.id, [events.thread_status("idle", events.Thread(each.id, each.agent_name), **ended)])[0]
+        for each in workers
+    ]
     old, new = loads(parent["agent"]), loads(fork["agent"])
+    # If the parent is a fork too, the part that we keep may be from the time of yet another agent.
+    later = await connection.fetch(SQL["events_of_types"], parent["key"], length, parent["length"], ["context.fork"])
+    has_changed = any(each["new_prompt"] or each["new_model"] for each in (loads(row["body"]) for row in later))
     return [
         *([events.request_end(request, no_usage, is_error=False)] if request else []),
         *(events.result(kind, id, events.text_content(_NOT_RUN), is_error=True) for id, kind in calls.items()),
+        *(events.entry("wait.ended", tool_use_id=id) for id in calls if id in waits),
+        *stopped,
         *events.idle(primary_thread(fork), no_usage, {"type": "end_turn"}),
         events.entry(
             "context.fork",
             session_id=parent["id"],
             owes_reply=owes_reply or bool(calls),
-            new_prompt=any(old[name] != new[name] for name in _PROMPT_FIELDS),
+            not_run=_NOT_RUN,
+            new_prompt=has_changed or any(old.get(name) != new.get(name) for name in _PROMPT_FIELDS),
             new_model=old["model"]["id"] != new["model"]["id"],
         ),
     ]

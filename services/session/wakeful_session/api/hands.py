@@ -16,6 +16,7 @@ from wakeful_session.api.environment_models import recipe_of
 from wakeful_session.api.fields import Body, HandName, Id
 from wakeful_session.api.resources import ENVIRONMENTS, SESSIONS, check_at_rest
 from wakeful_session.log import Write
+from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/hands", tags=["wakeful"], route_class=Route)
@@ -93,7 +94,9 @@ async def pass_hand(caller: Caller, session_id: str, hand_name: str, body: HandP
         await connection.execute(SQL["take_over"], taken, *(hand[column] for column in _PASSED_ON))
 
         files = {"checkpoint_id": hand["checkpoint"], "number": hand["checkpoint_number"]}
-        received = events.entry("sandbox.added", hand=name, from_session_id=session_id, **files)
+        received = events.entry(
+            "sandbox.added", hand=name, from_session_id=session_id, running=bool(hand["box"]), **files
+        )
         passed = events.entry("sandbox.passed", hand=hand_name, to_session_id=taker["id"])
         await transaction.append(Write(taker["id"], [received]))
         await transaction.append(Write(session_id, [passed]))
@@ -117,6 +120,8 @@ async def _lock_at_rest(transaction: Transaction, session_id: str) -> Record:
     """So its next owner reads its hands anew, and has an epoch above that of any earlier holder."""
     session = await SESSIONS.lock_unarchived(transaction, session_id)
     check_at_rest(session, "given or relieved of a hand")
+    if calls_needing(session["open_calls"], "confirmation"):  # Once allowed, it would run on another hand.
+        raise InvalidRequest("A session cannot be given or relieved of a hand while a call waits for confirmation.")
     return session
 
 

@@ -15,14 +15,17 @@ from wakeful.errors import InvalidRequest, PermissionDenied
 from wakeful_session import log
 from wakeful_session.api import paging, sending
 from wakeful_session.api.caller import Caller, Route, json_response
-from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
+from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, Signal
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/log", tags=["wakeful"], route_class=Route)
 
-_HARNESS_PREFIXES = ("agent.", "session.", "span.", "model.", "context.", "call.", "client.", "sandbox.")
+_HARNESS_FAMILIES = {
+    *("agent", "session", "span", "model", "context", "call", "client", "sandbox", "harness", "helper"),
+    *("job", "project", "state", "summary", "turn", "wait", "workspace"),
+}
 _DEFAULT_NEIGHBOURS = 10
 
 _Position = Annotated[int, Field(ge=-(2**53), le=2**53)]
@@ -58,16 +61,19 @@ class CustomEvent(Body):
 
 def _family(event: Any) -> str:
     kind = str(event.get("type")) if isinstance(event, dict) else ""
-    if kind.startswith(_HARNESS_PREFIXES):
+    if kind.partition(".")[0] in _HARNESS_FAMILIES:
         raise PermissionDenied(f"events: only the harness that holds the session's lease may append {kind}.")
-    return "custom" if kind.startswith("custom.") else "client"
+    return "custom" if kind.startswith("custom.") else "signal" if kind == "signal" else "client"
 
 
 class LogAppend(Body):
     events: Annotated[
         list[
             Annotated[
-                Annotated[ClientEvent, Tag("client")] | Annotated[CustomEvent, Tag("custom")], Discriminator(_family)
+                Annotated[ClientEvent, Tag("client")]
+                | Annotated[CustomEvent, Tag("custom")]
+                | Annotated[Signal, Tag("signal")],
+                Discriminator(_family),
             ]
         ],
         Field(min_length=1, max_length=MAX_EVENTS_PER_REQUEST),

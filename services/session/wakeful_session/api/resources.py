@@ -7,6 +7,7 @@ from asyncpg import Record
 
 from wakeful.errors import InvalidRequest, NotFound
 from wakeful.jsontext import Json, dumps, loads
+from wakeful_session import standings
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.log import timestamp
 from wakeful_session.projection import calls_needing
@@ -92,8 +93,9 @@ RESOURCES = Resource("resource", "SELECT * FROM resources")
 
 SESSIONS = Resource(
     "session",
-    """
-    SELECT *, statement_timestamp() AS read_at,
+    f"""
+    SELECT *, statement_timestamp() AS read_at, {standings.COLUMNS},
+        (SELECT cap_standing FROM workspaces WHERE workspaces.key = workspace),
         coalesce(own_agent, (
             SELECT document FROM agent_versions WHERE agent_id = sessions.agent_id AND version = agent_version
         )) AS agent,
@@ -116,6 +118,8 @@ def check_at_rest(session: Record, outcome: str) -> None:
         raise InvalidRequest(f"A {session['status']} session cannot be {outcome}. Interrupt it first.")
     if calls_needing(session["open_calls"], "execution"):
         raise InvalidRequest(f"The session cannot be {outcome} while an `execute` call is running in it.")
+    if calls_needing(session["open_calls"], "job"):
+        raise InvalidRequest(f"The session cannot be {outcome} while a job is running in it. Interrupt it first.")
 
 
 def times(row: Record) -> Json:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from wakeful.errors import InvalidRequest, RateLimited
 from wakeful.events import Entry
 from wakeful.jsontext import Json, dumps
-from wakeful_session import admission
+from wakeful_session import admission, standings, threads
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.api.event_models import to_entries
 from wakeful_session.api.fields import Body
@@ -18,6 +18,7 @@ from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
 from wakeful_session.projection import awaiting_client
 from wakeful_session.queries import SQL
+from wakeful_session.spending import is_over_budget
 
 MAX_QUEUED_EVENTS = 1000
 MAX_QUEUED_BYTES = 64 * 2**20
@@ -38,11 +39,7 @@ async def respond(
 
 async def send(transaction: Transaction, session: Record, sent: list[Entry], field_name: str) -> list[Event]:
     """`session` must be locked. Returns the events that were accepted, in the order sent."""
-    call_ids = [event.body[admission.ANSWERS[event.type][0]] for event in sent if event.type in admission.ANSWERS]
-    calls = await transaction.connection.fetch(SQL["event_types"], session["key"], call_ids) if call_ids else []
-    standing = admission.Standing(
-        session["status"], primary_thread(session), session["open_calls"], {call["id"]: call["type"] for call in calls}
-    )
+    standing = await _standing(transaction, session, sent)
     admitted = admission.admit(standing, sent, field_name)
     if not admitted.accepted:
         return []
@@ -57,12 +54,32 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
             session["id"],
             admitted.logged,
             concerns_harness=admitted.concerns_harness,
-            wake_in=0 if admitted.starts else None,
+            wake_in=0 if admitted.starts or (admitted.queued and session["status"] == "rescheduling") else None,
             withdrawn_calls=admitted.withdrawn_calls,
         )
     )
     stored = {event.id: event for event in queued + logged}
     return [stored[event.id] for event in admitted.accepted]
+
+
+async def _standing(transaction: Transaction, session: Record, sent: list[Entry]) -> admission.Standing:
+    connection, key = transaction.connection, session["key"]
+    call_ids = [event.body[admission.ANSWERS[event.type][0]] for event in sent if event.type in admission.ANSWERS]
+    workers: set[str] = set()
+    if any(event.type == "user.interrupt" and "session_thread_id" in event.body for event in sent):
+        call_ids += awaiting_client(session["open_calls"])
+        workers = {each.id for each in await threads.workers_of(connection, key) if each.status != "terminated"}
+    calls = await connection.fetch(SQL["event_types"], key, call_ids) if call_ids else []
+    over_budget = "the workspace's monthly cap" if session["cap_standing"] == "reached" else ""
+    return admission.Standing(
+        session["status"],
+        primary_thread(session),
+        session["open_calls"],
+        {call["id"]: (call["type"], call["thread"]) for call in calls},
+        workers,
+        any(each["completed_at"] is None for each in standings.outcomes(session)),
+        "the session's budget" if is_over_budget(session) else over_budget,
+    )
 
 
 async def check_room_to_run(transaction: Transaction) -> None:
@@ -95,11 +112,12 @@ async def _enqueue(transaction: Transaction, session: Record, queued: list[Event
         [event.type for event in queued],
         [event.body for event in queued],
     )
-    # An idle session is about to empty its inbox, and an interrupt must always get through.
-    if session["queued_events"] and session["status"] != "idle" and any(e.type == "user.message" for e in queued):
+    # An idle session is about to read its messages, and an interrupt must always get through.
+    limited = ("signal",) if session["status"] == "idle" else ("signal", "user.message")
+    if session["queued_events"] and any(event.type in limited for event in queued):
         ((count, size),) = await connection.fetch(SQL["inbox_size"], session["key"])
         if count > MAX_QUEUED_EVENTS or size > MAX_QUEUED_BYTES:
             raise InvalidRequest(
-                f"{field_name}: at most {MAX_QUEUED_EVENTS} messages or {MAX_QUEUED_BYTES // 2**20} MiB "
+                f"{field_name}: at most {MAX_QUEUED_EVENTS} messages and signals, or {MAX_QUEUED_BYTES // 2**20} MiB, "
                 "can wait for the agent. Send this one when it has read the others."
             )

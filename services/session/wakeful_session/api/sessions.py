@@ -13,7 +13,9 @@ from wakeful.contracts.hands import MAIN
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
-from wakeful_session.api import agents, hands, paging, repositories, sending
+from wakeful_session import standings
+from wakeful_session.api import agents, budgets, hands, paging, repositories, rosters, sending
+from wakeful_session.api.agent_options import AgentReference, as_reference
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
 from wakeful_session.api.event_models import InitialEvent, to_entries
 from wakeful_session.api.fields import (
@@ -28,6 +30,7 @@ from wakeful_session.api.fields import (
 )
 from wakeful_session.api.hands import Hands
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, check_at_rest, times
+from wakeful_session.leases import primary_thread
 from wakeful_session.log import Write
 from wakeful_session.projection import awaiting_client
 
@@ -36,16 +39,10 @@ router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=HostedR
 _DISABLED = {"type": "disabled"}
 
 
-class AgentReference(Body):
-    type: Literal["agent"]
-    id: Id
-    version: Version | None = None
-
-
 class SessionFields(Body):
     title: Annotated[str, StringConstraints(max_length=500)] | None = None
     metadata: MetadataPatch = None
-    budget: Annotated[Json | None, unsupported("budgets")] = None
+    budget: budgets.Budget | None = None
 
     def applied_to(self, current: Json) -> Json:
         title = self.title if "title" in self.model_fields_set else current["title"]
@@ -55,7 +52,7 @@ class SessionFields(Body):
 AgentField = Annotated[
     AgentReference,
     unsupported_types({"agent_with_overrides": "agent overrides"}),
-    BeforeValidator(lambda agent: {"type": "agent", "id": agent} if isinstance(agent, str) else agent),
+    BeforeValidator(as_reference),
 ]
 
 
@@ -93,9 +90,12 @@ class SessionQuery(paging.ResourceQuery):
     memory_store_id: Annotated[str | None, unsupported("memory stores")] = None
 
 
-def render(session: Record) -> Json:
+def render_agent(session: Record) -> Json:
     agent = {"id": session["agent_id"], "type": "agent", "version": session["agent_version"]}
-    agent |= {field: value for field, value in loads(session["agent"]).items() if field != "metadata"}
+    return agent | {field: value for field, value in loads(session["agent"]).items() if field != "metadata"}
+
+
+def render(session: Record) -> Json:
     active = session["active"]
     if session["status"] == "running":
         active += max(session["read_at"] - session["updated_at"], timedelta())
@@ -105,14 +105,14 @@ def render(session: Record) -> Json:
         "type": "session",
         "status": session["shown_status"],
         **loads(session["document"]),
-        "agent": agent,
+        "agent": render_agent(session),
         "environment_id": session["environment_id"],
         **times(session),
         "stats": {"active_seconds": active.total_seconds(), "duration_seconds": duration.total_seconds()},
         "usage": events.session_usage(dict(session)) | {"active_seconds": active.total_seconds()},
         "async_tools": _DISABLED,
-        "budget": None,
-        "outcome_evaluations": [],
+        "budget": events.budget_object(session["budget"]),
+        "outcome_evaluations": standings.outcomes(session),
         "resources": [repositories.render(*row) for row in session["resources"]],
         "vault_ids": session["vault_ids"],
         "wakeful": {
@@ -121,6 +121,10 @@ def render(session: Record) -> Json:
             "awaiting": awaiting_client(session["open_calls"]),
             "hands": [hands.render(*row) for row in session["hands"]],
             "forked_from": session["forked_from"] and loads(session["forked_from"]),
+            "cost_usd": session["cost"] / 1e6,
+            "monthly_cap": session["cap_standing"],
+            "progress": session["progress"] and loads(session["progress"]),
+            "waiting": standings.waiting(session),
         },
     }
 
@@ -134,17 +138,21 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
         environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
         for vault_id in body.vault_ids or ():
             await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
-        session_id = new_id("sesn")
+        session_id, version = new_id("sesn"), agents.check_version(agent, body.agent.version)
+        document = await rosters.with_whole_members(transaction, agent["id"], version)
         key = await transaction.connection.fetchval(
             """
-            INSERT INTO sessions
-                (id, workspace, agent_id, agent_version, environment_id, networking, vault_ids, thread_id, document)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING key
+            INSERT INTO sessions (
+                id, workspace, agent_id, agent_version, own_agent, budget,
+                environment_id, networking, vault_ids, thread_id, document
+            ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING key
             """,
             session_id,
             transaction.workspace,
             agent["id"],
-            agents.check_version(agent, body.agent.version),
+            version,
+            dumps(document) if document["multiagent"] else None,
+            budgets.of_new_session(caller, body.budget),
             body.environment_id,
             dumps(loads(environment["document"])["config"]["networking"]),
             body.vault_ids or [],
@@ -187,14 +195,29 @@ async def retrieve_session(caller: Caller, session_id: str) -> Response:
 @router.post("/{session_id}")
 async def update_session(caller: Caller, session_id: str, body: SessionUpdate) -> Response:
     async def update(transaction: Transaction) -> Json:
-        current = loads((await SESSIONS.lock_unarchived(transaction, session_id))["document"])
+        session = await SESSIONS.lock_unarchived(transaction, session_id)
+        current, budget = loads(session["document"]), session["budget"]
         document = body.applied_to(current)
-        if changed := {field: value for field, value in document.items() if value != current[field]}:
+        changed = {field: value for field, value in document.items() if value != current[field]}
+        if "budget" in body.model_fields_set:
+            budget = body.budget and body.budget.max_list_cost.microdollars
+        if budget != session["budget"]:
+            changed["budget"] = events.budget_object(budget)
+        if changed:
             await transaction.connection.execute(
-                "UPDATE sessions SET document = $2 WHERE id = $1", session_id, dumps(document)
+                "UPDATE sessions SET document = $2, budget = $3 WHERE id = $1", session_id, dumps(document), budget
             )
-            updated = events.entry("session.updated", **changed)
-            await transaction.append(Write(session_id, [updated], concerns_harness=False))
+            has_room = (budget is None or budget > session["cost"]) and session["cap_standing"] != "reached"
+            resumes = has_room and session["stop_reason"] == "budget_reached"
+            entries = [
+                events.entry("session.updated", **changed),
+                *(events.running(primary_thread(session)) if resumes else ()),
+            ]
+            wakes = resumes or ("budget" in changed and session["status"] == "rescheduling")
+            write = Write(
+                session_id, entries, concerns_harness=resumes or "budget" in changed, wake_in=0 if wakes else None
+            )
+            await transaction.append(write)
         return render(await SESSIONS.reread(transaction, session_id))
 
     return await caller.commit(update)

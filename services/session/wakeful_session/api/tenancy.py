@@ -7,17 +7,21 @@ from asyncpg import Record
 from fastapi import APIRouter, Response
 from pydantic import StringConstraints, model_validator
 
+from wakeful.database import Connection, Database
 from wakeful.errors import Conflict, InvalidRequest, NotFound
+from wakeful.events import money
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, loads
 from wakeful.settings import new_secret
 from wakeful_session import keys
 from wakeful_session.api import paging
+from wakeful_session.api.budgets import Money
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.fields import Body, Id, Version
 from wakeful_session.api.resources import ENVIRONMENTS, Resource
 from wakeful_session.api.roles import KEY_ROUTES, WORKSPACE_ROUTES
 from wakeful_session.log import timestamp
+from wakeful_session.queries import SQL
 
 router = APIRouter(tags=["wakeful"], route_class=Route)
 
@@ -28,6 +32,7 @@ _Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100,
 class Limits(Body):
     requests_per_minute: Version | None = None
     max_running_sessions: Version | None = None
+    monthly_cap: Money | None = None
 
 
 class WorkspaceCreate(Limits):
@@ -46,8 +51,13 @@ class KeyCreate(Body):
         return self
 
 
-def _render_workspace(workspace: Record) -> Json:
+async def _render_workspace(database: Database | Connection, workspace: Record) -> Json:
     shown = {name: workspace[name] for name in ("id", "name", "requests_per_minute", "max_running_sessions")}
+    shown |= {
+        "monthly_cap": workspace["monthly_cap"] and money(workspace["monthly_cap"]),
+        "monthly_cap_standing": workspace["cap_standing"],
+        "spent_this_month": money(await database.fetchval(SQL["month_spent"], workspace["key"])),
+    }
     return {**shown, "type": "workspace", "created_at": timestamp(workspace["created_at"])}
 
 
@@ -71,7 +81,9 @@ async def create_workspace(caller: Caller, body: WorkspaceCreate) -> Response:
 @router.get(WORKSPACE_ROUTES)
 async def list_workspaces(caller: Caller) -> Response:
     workspaces = await caller.sessions.database.fetch("SELECT * FROM workspaces ORDER BY key")
-    return json_response({"data": [_render_workspace(each) for each in workspaces], "next_page": None})
+    return json_response(
+        {"data": [await _render_workspace(caller.sessions.database, each) for each in workspaces], "next_page": None}
+    )
 
 
 @router.post(WORKSPACE_ROUTES + "/{workspace_id}")
@@ -83,16 +95,19 @@ async def _set_limits(transaction: Transaction, workspace_id: str, limits: Limit
     workspace = await transaction.connection.fetchrow(
         """
         UPDATE workspaces SET requests_per_minute = coalesce($2, requests_per_minute),
-            max_running_sessions = coalesce($3, max_running_sessions)
+            max_running_sessions = coalesce($3, max_running_sessions),
+            monthly_cap = CASE WHEN $4 THEN $5 ELSE monthly_cap END
         WHERE id = $1 RETURNING *
         """,
         workspace_id,
         limits.requests_per_minute,
         limits.max_running_sessions,
+        "monthly_cap" in limits.model_fields_set,
+        limits.monthly_cap and limits.monthly_cap.microdollars,
     )
     if workspace is None:
         raise NotFound(f"The workspace {workspace_id} does not exist.")
-    return _render_workspace(workspace)
+    return await _render_workspace(transaction.connection, workspace)
 
 
 @router.post(KEY_ROUTES)

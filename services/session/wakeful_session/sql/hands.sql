@@ -43,7 +43,8 @@ SELECT key, status, open_calls FROM sessions WHERE key = (SELECT holder FROM han
 -- name: has_result
 -- A result's body begins with the id of its call.
 SELECT EXISTS (
-    SELECT FROM events WHERE session = $1 AND position >= $2 AND type IN ('agent.tool_result', 'client.tool_result')
+    SELECT FROM events WHERE session = $1 AND position >= $2
+        AND type IN ('agent.tool_result', 'client.tool_result', 'job.tool_result', 'project.tool_result')
         AND substring(body FOR octet_length($3::bytea)) = $3
 );
 

@@ -46,6 +46,9 @@ SELECT sessions.*, coalesce(own_agent, agent_versions.document) AS agent,
     ARRAY(
         SELECT ROW(id, name, description, networking, tools) FROM hands
         WHERE holder = key AND held_until IS NULL ORDER BY name <> 'main', name
-    ) AS hands
+    ) AS hands,
+    ARRAY(SELECT document FROM resources WHERE session = key ORDER BY created_at) AS repositories,
+    (SELECT cap_standing FROM workspaces WHERE workspaces.key = sessions.workspace),
+    (SELECT max(position) FROM events WHERE session = key AND type = 'state.snapshot') AS snapshot_at
 FROM sessions JOIN agent_versions ON (agent_versions.agent_id, version) = (sessions.agent_id, agent_version)
 WHERE id = $1 AND epoch = $2 AND owner IS NOT NULL;

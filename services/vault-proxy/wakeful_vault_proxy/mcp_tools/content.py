@@ -2,9 +2,10 @@
 
 from wakeful.contracts.sandbox import inline_media
 from wakeful.events import text_content
+from wakeful.excerpts import shortened
 from wakeful.jsontext import Json, dumps
 
-MAX_TEXT_CHARACTERS = 100_000
+MAX_TEXT_CHARACTERS = 8_000_000  # For the log. The harness shows the model less.
 MAX_MEDIA_BLOCKS = 20
 
 
@@ -18,13 +19,6 @@ def to_content(result: Json) -> list[Json]:
     if len(media) > MAX_MEDIA_BLOCKS:
         text += f"\n[Only the first {MAX_MEDIA_BLOCKS} of {len(media)} images and documents are shown.]"
     return (text_content(text) if text else []) + media[:MAX_MEDIA_BLOCKS]
-
-
-def shortened(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} of {len(text):,} characters are left out here.]\n{text[-half:]}"
 
 
 def _block(item: Json) -> Json:

@@ -21,14 +21,16 @@ T = TypeVar("T")
 
 MAX_TOOLS = 500
 
+_Place = tuple[str, str, str]  # a session, an agent of its roster, and that agent's name for a server
+
 
 class McpServers:
     def __init__(self, peers: McpPeers) -> None:
         self._peers = peers
-        self._connections: dict[tuple[str, str], Connection] = {}
+        self._connections: dict[_Place, Connection] = {}
         self._holders: set[asyncio.Task[Exception]] = set()
 
-    async def list_tools(self, session_id: str, server: str) -> McpListing:
+    async def list_tools(self, session_id: str, agent_id: str, server: str) -> McpListing:
         async def list_all(client: Client) -> list[Json]:
             tools: list[Json] = []
             cursor = None
@@ -43,7 +45,7 @@ class McpServers:
             raise Refused(f"It has more than {MAX_TOOLS} tools.")
 
         try:
-            return McpListing(await self._use(session_id, server, list_all, None))
+            return McpListing(await self._use((session_id, agent_id, server), list_all, None))
         except Failure as failure:
             return McpListing([], failure.as_error(server))
         except _ServerError as refusal:
@@ -58,7 +60,7 @@ class McpServers:
             return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
         try:
-            result = await self._use(call.lease.session_id, server, call_tool, key)
+            result = await self._use((call.lease.session_id, call.agent_id, server), call_tool, key)
         except Failure as failure:
             error = failure.as_error(server)
             fate = UNKNOWN if failure.may_have_run else "The call did not run."
@@ -70,9 +72,9 @@ class McpServers:
     async def close(self) -> None:
         await cancel_all(self._holders)
 
-    async def _use(self, session_id: str, server: str, action: Callable[[Client], Awaitable[T]], key: str | None) -> T:
-        policy = await until_available(lambda: self._peers.sessions.get_policy(session_id))
-        place = session_id, server
+    async def _use(self, place: _Place, action: Callable[[Client], Awaitable[T]], key: str | None) -> T:
+        session_id, agent_id, server = place
+        policy = await until_available(lambda: self._peers.sessions.get_policy(session_id, agent_id))
         for may_retry in (True, False):
             connection = self._connections.get(place)
             if connection is None or connection.holder.done():

@@ -1,8 +1,6 @@
 """`wakeful demo`: a scripted agent fixes a failing test while its harness and then its sandbox are killed."""
 
 import re
-import signal
-import sys
 import time
 
 import psutil
@@ -10,7 +8,7 @@ import psutil
 from wakeful import Wakeful
 from wakeful.events import text_content
 from wakeful.testing import Installation, Reply, ScriptedModel, call
-from wakeful_cli.terminal import Terminal
+from wakeful_cli.demos import introduce
 from wakeful_sandbox.backends.docker.engine import Engine
 from wakeful_sandbox.backends.program import COMMAND
 
@@ -59,11 +57,7 @@ _SCRIPT = [
 
 
 def demo() -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # The services we start must end with us.
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    terminal = Terminal()
-    terminal.say("The model in this demo is SCRIPTED: its replies are fixed, and no API is called.", "bold yellow")
-    terminal.say("Postgres, the services, the sandbox and the crashes are real. Starting them...\n", "dim")
+    terminal = introduce("Postgres, the services, the sandbox and the crashes")
     with (
         ScriptedModel(_SCRIPT) as model,
         Installation(model.url, ["session sandbox vault-proxy", "harness"], {"SANDBOX_POOL": "0"}) as wakeful,

@@ -1,0 +1,28 @@
+"""Amounts of money as clients write them."""
+
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
+
+from wakeful.events import MICRODOLLARS_PER_CENT
+from wakeful_session.api.caller import Caller
+from wakeful_session.api.fields import Body
+
+
+class Money(Body):
+    amount: Annotated[str, StringConstraints(pattern=r"^[1-9][0-9]{0,11}$")]  # in cents
+    currency: Literal["USD"]
+
+    @property
+    def microdollars(self) -> int:
+        return int(self.amount) * MICRODOLLARS_PER_CENT
+
+
+class Budget(Body):
+    type: Literal["limit"]
+    max_list_cost: Money
+
+
+def of_new_session(caller: Caller, asked: Budget | None) -> int | None:
+    default = caller.request.app.state.settings.session_budget_usd
+    return asked.max_list_cost.microdollars if asked else default and round(default * 100) * MICRODOLLARS_PER_CENT
