@@ -27,7 +27,7 @@ from wakeful_session.api import (
     threads,
     vaults,
 )
-from wakeful_session.api.caller import Peers
+from wakeful_session.api.caller import Backstage, Peers
 from wakeful_session.service import Sessions
 
 
@@ -35,7 +35,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
     # The interactive docs pages would load scripts from a CDN.
     app = FastAPI(title="Wakeful", version=version("wakeful"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.sessions, app.state.peers, app.state.hmac_key = service, peers, hmac_key.encode()
-    app.state.settings = settings
+    app.state.backstage = Backstage(service, peers, settings)
     app.state.peer_slots = asyncio.Semaphore(3)
     errors.install(app)
     for module in (

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from wakeful.events import MICRODOLLARS_PER_CENT
-from wakeful_session.api.caller import Caller
+from wakeful.settings import Settings
 from wakeful_session.api.fields import Body
 
 
@@ -23,6 +23,6 @@ class Budget(Body):
     max_list_cost: Money
 
 
-def of_new_session(caller: Caller, asked: Budget | None) -> int | None:
-    default = caller.request.app.state.settings.session_budget_usd
+def of_new_session(settings: Settings, asked: Budget | None) -> int | None:
+    default = settings.session_budget_usd
     return asked.max_list_cost.microdollars if asked else default and round(default * 100) * MICRODOLLARS_PER_CENT

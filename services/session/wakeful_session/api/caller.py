@@ -2,8 +2,8 @@
 
 import codecs
 import hmac
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -18,6 +18,7 @@ from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.database import Connection
 from wakeful.errors import AuthenticationFailed, InvalidRequest, NotFound, PermissionDenied, TooLarge, Unavailable
 from wakeful.jsontext import dumps, loads, loads_untrusted
+from wakeful.settings import Settings
 from wakeful_session import idempotency
 from wakeful_session.api import roles
 from wakeful_session.log import Event, Write
@@ -43,9 +44,31 @@ class Peers:
 
 
 @dataclass
+class Backstage:
+    """What routes work with, and so do the jobs that act for a workspace when no request does."""
+
+    sessions: Sessions
+    peers: Peers
+    settings: Settings
+
+    @asynccontextmanager
+    async def transaction(self, workspace: int) -> AsyncIterator["Transaction"]:
+        async with self.sessions.database.transaction() as connection:
+            transaction = Transaction(connection, workspace, self.peers, self.settings)
+            yield transaction
+        for write, logged in transaction.appended:
+            self.sessions.announcer.appended(write, logged)
+        if transaction.discarded_secrets:
+            with suppress(Unavailable):  # No policy names them any more, and the proxy's sweep will find them.
+                await self.peers.vault.discard_secrets(transaction.discarded_secrets)
+
+
+@dataclass
 class Transaction:
     connection: Connection
     workspace: int
+    peers: Peers
+    settings: Settings
     appended: list[tuple[Write, list[Event]]] = field(default_factory=list)
     discarded_secrets: list[str] = field(default_factory=list)  # Wiped once it has committed.
 
@@ -58,6 +81,7 @@ class Transaction:
 @dataclass
 class _Caller:
     request: HTTPConnection
+    backstage: Backstage
     sessions: Sessions
     vault: VaultProxy
     sandbox: SandboxService
@@ -70,8 +94,8 @@ class _Caller:
     async def commit(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
         """Runs `change`, which returns the response's body, unless this request has been made before."""
         key = await self._idempotency_key()
-        async with self.sessions.database.transaction() as connection:
-            transaction = Transaction(connection, self.workspace)
+        async with self.backstage.transaction(self.workspace) as transaction:
+            connection = transaction.connection
             response = await key.reserve(connection) if key else None
             if response is None:
                 body = await change(transaction)
@@ -80,11 +104,6 @@ class _Caller:
                     is_session = isinstance(body, dict) and body.get("type") == "session"
                     quoted = loads(response)["id"] if is_session else self.request.path_params.get("session_id")
                     await key.record(connection, response, quoted)
-        for write, logged in transaction.appended:
-            self.sessions.announcer.appended(write, logged)
-        if transaction.discarded_secrets:
-            with suppress(Unavailable):  # No policy names them any more, and the proxy's sweep will find them.
-                await self.vault.discard_secrets(transaction.discarded_secrets)
         return Response(response, media_type="application/json")
 
     async def commit_with_peer(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
@@ -105,7 +124,7 @@ class _Caller:
 
 async def caller_of(request: HTTPConnection) -> _Caller:
     state = request.app.state
-    return _Caller(request, state.sessions, state.peers.vault, state.peers.sandbox, request.state.key)
+    return _Caller(request, state.backstage, state.sessions, state.peers.vault, state.peers.sandbox, request.state.key)
 
 
 Caller = Annotated[_Caller, Depends(caller_of)]
@@ -154,10 +173,12 @@ class Route(APIRoute):
 class HostedRoute(Route):
     """A route of the hosted API, which asks for the same headers, in the same order."""
 
+    beta: str | None = BETA
+
     def check_headers(self, request: HTTPConnection) -> None:
         betas = ",".join(request.headers.getlist("anthropic-beta")).replace(" ", "").split(",")
-        if BETA not in betas:
-            raise NotFound(f"anthropic-beta: this route needs the header `anthropic-beta: {BETA}`.")
+        if self.beta and self.beta not in betas:
+            raise NotFound(f"anthropic-beta: this route needs the header `anthropic-beta: {self.beta}`.")
         if not request.headers.get("anthropic-version"):
             raise InvalidRequest("anthropic-version: this header is required.")
 

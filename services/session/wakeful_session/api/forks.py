@@ -50,7 +50,9 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
             dumps(body.applied_to(loads(parent["document"]))),
             dumps({"session_id": session_id, "log_length": length}),
             length,
-            budgets.of_new_session(caller, body.budget) if body.budget or not parent["budget"] else parent["budget"],
+            budgets.of_new_session(transaction.settings, body.budget)
+            if body.budget or not parent["budget"]
+            else parent["budget"],
         )
         await connection.execute(SQL["fork_events"], parent["key"], key, length)
         await _copy_hands(transaction, parent["key"], key, length)

@@ -91,7 +91,7 @@ def _render_row(row: Record) -> Json:
     return render(row["id"], row["created_at"], row["updated_at"], row["document"])
 
 
-async def add(caller: Caller, transaction: Transaction, session: int, repositories: list[Repository]) -> None:
+async def add(transaction: Transaction, session: int, repositories: list[Repository]) -> None:
     for each in repositories:
         document = {
             "url": each.url,
@@ -101,7 +101,7 @@ async def add(caller: Caller, transaction: Transaction, session: int, repositori
         columns = {"session": session, "has_token": bool(each.authorization_token), "created_at": datetime.now(UTC)}
         row = await RESOURCES.insert(transaction, new_id("sesrsc"), document, **columns)
         if each.authorization_token:
-            await caller.vault.save_secret(row["id"], {"token": each.authorization_token})
+            await transaction.peers.vault.save_secret(row["id"], {"token": each.authorization_token})
 
 
 @router.get("")

@@ -133,45 +133,48 @@ def render(session: Record) -> Json:
 async def create_session(caller: Caller, body: SessionCreate) -> Response:
     initial_events = await to_entries(body.initial_events or (), "initial_events")
 
-    async def create(transaction: Transaction) -> Json:
-        agent = await AGENTS.lock_unarchived(transaction, body.agent.id, "SHARE")
-        environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
-        for vault_id in body.vault_ids or ():
-            await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
-        session_id, version = new_id("sesn"), agents.check_version(agent, body.agent.version)
-        document = await rosters.with_whole_members(transaction, agent["id"], version)
-        key = await transaction.connection.fetchval(
-            """
-            INSERT INTO sessions (
-                id, workspace, agent_id, agent_version, own_agent, budget,
-                environment_id, networking, vault_ids, thread_id, document
-            ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING key
-            """,
-            session_id,
-            transaction.workspace,
-            agent["id"],
-            version,
-            dumps(document) if document["multiagent"] else None,
-            budgets.of_new_session(caller, body.budget),
-            body.environment_id,
-            dumps(loads(environment["document"])["config"]["networking"]),
-            body.vault_ids or [],
-            new_id("sthr"),
-            dumps(body.applied_to({"title": None, "metadata": {}})),
-        )
-        await hands.add(transaction, key, MAIN, environment)
-        for hand in body.wakeful.hands:
-            its_own = await ENVIRONMENTS.lock_unarchived(transaction, hand.environment_id, "SHARE")
-            await hands.add(transaction, key, hand.name, its_own)
-        if body.resources and "tools" in loads(environment["document"]).get("wakeful", {}):
-            raise InvalidRequest("resources: this environment's sandboxes have no shell, and cannot hold a repository.")
-        await repositories.add(caller, transaction, key, body.resources or [])
-        if initial_events:
-            session = await SESSIONS.reread(transaction, session_id)
-            await sending.send(transaction, session, initial_events, "initial_events")
-        return render(await SESSIONS.reread(transaction, session_id))
+    return await (caller.commit_with_peer if body.resources else caller.commit)(
+        lambda transaction: create(transaction, body, initial_events)
+    )
 
-    return await (caller.commit_with_peer if body.resources else caller.commit)(create)
+
+async def create(transaction: Transaction, body: SessionCreate, initial_events: list[events.Entry]) -> Json:
+    agent = await AGENTS.lock_unarchived(transaction, body.agent.id, "SHARE")
+    environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
+    for vault_id in body.vault_ids or ():
+        await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
+    session_id, version = new_id("sesn"), agents.check_version(agent, body.agent.version)
+    document = await rosters.with_whole_members(transaction, agent["id"], version)
+    key = await transaction.connection.fetchval(
+        """
+        INSERT INTO sessions (
+            id, workspace, agent_id, agent_version, own_agent, budget,
+            environment_id, networking, vault_ids, thread_id, document
+        ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING key
+        """,
+        session_id,
+        transaction.workspace,
+        agent["id"],
+        version,
+        dumps(document) if document["multiagent"] else None,
+        budgets.of_new_session(transaction.settings, body.budget),
+        body.environment_id,
+        dumps(loads(environment["document"])["config"]["networking"]),
+        body.vault_ids or [],
+        new_id("sthr"),
+        dumps(body.applied_to({"title": None, "metadata": {}})),
+    )
+    await hands.add(transaction, key, MAIN, environment)
+    for hand in body.wakeful.hands:
+        its_own = await ENVIRONMENTS.lock_unarchived(transaction, hand.environment_id, "SHARE")
+        await hands.add(transaction, key, hand.name, its_own)
+    if body.resources and "tools" in loads(environment["document"]).get("wakeful", {}):
+        raise InvalidRequest("resources: this environment's sandboxes have no shell, and cannot hold a repository.")
+    await repositories.add(transaction, key, body.resources or [])
+    if initial_events:
+        session = await SESSIONS.reread(transaction, session_id)
+        await sending.send(transaction, session, initial_events, "initial_events")
+    return render(await SESSIONS.reread(transaction, session_id))
 
 
 @router.get("")
@@ -236,17 +239,18 @@ async def archive_session(caller: Caller, session_id: str) -> Response:
 
 @router.delete("/{session_id}")
 async def delete_session(caller: Caller, session_id: str) -> Response:
-    async def delete(transaction: Transaction) -> Json:
-        session = await _lock_at_rest(transaction, session_id, "deleted")
-        connection = transaction.connection
-        await connection.execute("DELETE FROM sessions WHERE key = $1", session["key"])
-        await connection.execute("DELETE FROM events WHERE session = $1", session["key"])
-        await connection.execute("DELETE FROM idempotent_requests WHERE session_id = $1", session_id)
-        return {"id": session_id, "type": "session_deleted"}
-
-    response = await caller.commit(delete)
+    response = await caller.commit(lambda transaction: delete(transaction, session_id))
     caller.sessions.announcer.ended(session_id)
     return response
+
+
+async def delete(transaction: Transaction, session_id: str) -> Json:
+    session = await _lock_at_rest(transaction, session_id, "deleted")
+    connection = transaction.connection
+    await connection.execute("DELETE FROM sessions WHERE key = $1", session["key"])
+    await connection.execute("DELETE FROM events WHERE session = $1", session["key"])
+    await connection.execute("DELETE FROM idempotent_requests WHERE session_id = $1", session_id)
+    return {"id": session_id, "type": "session_deleted"}
 
 
 async def _lock_at_rest(transaction: Transaction, session_id: str, outcome: str) -> Record:
