@@ -9,6 +9,7 @@ class WakefulError(Exception):
         super().__init__(message)
         self.message = message
         self.code = code
+        self.fields: dict[str, str] = {}  # What its type has in the envelope besides the message.
 
 
 class InvalidRequest(WakefulError):
@@ -34,6 +35,18 @@ class NotFound(WakefulError):
 class Conflict(WakefulError):
     status = 409
     type = "invalid_request_error"
+
+
+class MemoryPathConflict(Conflict):
+    type = "memory_path_conflict_error"
+
+    def __init__(self, message: str, memory_id: str, path: str) -> None:
+        super().__init__(message)
+        self.fields = {"conflicting_memory_id": memory_id, "conflicting_path": path}
+
+
+class MemoryPreconditionFailed(Conflict):
+    type = "memory_precondition_failed_error"
 
 
 class TooLarge(WakefulError):

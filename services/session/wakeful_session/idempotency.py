@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from wakeful.database import Connection, Database
 from wakeful.errors import Conflict
+from wakeful.jsontext import loads
+
+_ERASED = b""
 
 
 @dataclass
@@ -28,16 +31,38 @@ class Key:
         if earlier["request_hmac"] != self.request_hmac:
             raise Conflict("Idempotency-Key: this key was already used for a different request.")
         response: bytes | None = earlier["response"]
+        if response == _ERASED:
+            raise Conflict(
+                "Idempotency-Key: this request succeeded, but its result has since been deleted or redacted."
+            )
         return response
 
     async def record(self, connection: Connection, response: bytes, session_id: str | None) -> None:
         await connection.execute(
-            "UPDATE idempotent_requests SET response = $3, session_id = $4 WHERE workspace = $1 AND key = $2",
+            """
+            UPDATE idempotent_requests SET response = $3, session_id = $4, memory_store_id = $5
+            WHERE workspace = $1 AND key = $2
+            """,
             self.workspace,
             self.value,
             response,
             session_id,
+            _memory_store_quoted(response),
         )
+
+
+def _memory_store_quoted(response: bytes) -> str | None:
+    """The ids of stores, memories and versions all begin alike, which spares decoding other responses."""
+    if not response.startswith(b'{"id":"mem'):
+        return None
+    body = loads(response)
+    return str(body.get("memory_store_id", body["id"]))
+
+
+async def erase_memory(connection: Connection, store_id: str, version_id: str = "") -> None:
+    """Blanks the responses that quote a store, or one version. The keys stay, or a retry would bring the text back."""
+    erase = "UPDATE idempotent_requests SET response = $3 WHERE memory_store_id = $1 AND position($2 IN response) > 0"
+    await connection.execute(erase, store_id, version_id.encode(), _ERASED)
 
 
 async def forget_expired(database: Database) -> None:

@@ -114,7 +114,7 @@ def _as_the_client_wrote_it(location: list[str | int], value: Any, is_missing: b
 
 
 def _envelope(error: WakefulError, request_id: str) -> Response:
-    described: Json = {"type": error.type, "message": error.message}
+    described: Json = {"type": error.type, "message": error.message, **error.fields}
     if error.code:
         described["details"] = {"error_code": error.code}
     headers = {}
