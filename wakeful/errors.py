@@ -9,7 +9,7 @@ class WakefulError(Exception):
         super().__init__(message)
         self.message = message
         self.code = code
-        self.fields: dict[str, str] = {}  # What its type has in the envelope besides the message.
+        self.fields: dict[str, object] = {}  # What its type has in the envelope besides the message.
 
 
 class InvalidRequest(WakefulError):
@@ -47,6 +47,15 @@ class MemoryPathConflict(Conflict):
 
 class MemoryPreconditionFailed(Conflict):
     type = "memory_precondition_failed_error"
+
+
+class PreconditionFailed(WakefulError):
+    status = 412
+    type = "invalid_request_error"
+
+    def __init__(self, message: str, code: str | None = None, **details: object) -> None:
+        super().__init__(message)
+        self.fields = {"details": {"error_code": code, **details}}
 
 
 class TooLarge(WakefulError):

@@ -6,7 +6,7 @@ from wakeful.ids import new_id
 from wakeful.jsontext import Json
 
 # Types outside these families are private: only the log route shows them.
-PUBLIC_PREFIXES = ("user.", "agent.", "session.", "span.")
+PUBLIC_PREFIXES = ("user.", "system.", "agent.", "session.", "span.")
 
 STATUS_AFTER = {
     "session.status_running": "running",
@@ -16,7 +16,13 @@ STATUS_AFTER = {
 
 # The model's calls. Those of the `harness` family, such as delegation, are not shown as calls.
 CALL_TYPES = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use", "harness.tool_use")
-RESULT_TYPES = ("agent.tool_result", "agent.mcp_tool_result", "user.custom_tool_result", "harness.tool_result")
+RESULT_TYPES = (
+    "agent.tool_result",
+    "agent.mcp_tool_result",
+    "user.custom_tool_result",
+    "user.tool_result",
+    "harness.tool_result",
+)
 
 # Calls to a sandbox that the model does not wait for: a client's, a background job, the long-running harness's own.
 SIDE_CALL_TYPES = ("client.tool_use", "job.tool_use", "project.tool_use")
@@ -28,6 +34,8 @@ SPENDING = (*USAGE_COUNTS, "cost")  # Cost is in millionths of a US dollar.
 MICRODOLLARS_PER_CENT = 10_000
 
 SIGNAL_NAME = r"^[A-Za-z0-9_.:-]{1,128}$"
+
+FOR_WORKER = {"runs_on": "worker"}
 
 PRIMARY = ""  # The thread of an entry that belongs to no other.
 
@@ -122,6 +130,11 @@ def result(call_type: str, call_id: str, content: list[Json], is_error: bool, **
     side = "user" if kind == "custom_tool_use" else side
     body = {f"{kind}_id": call_id, "content": content, "is_error": is_error}
     return entry(f"{side}.{kind.replace('tool_use', 'tool_result')}", **body, **fields)
+
+
+def is_for_worker(call: Json) -> bool:
+    """Whether the body is that of a call which the worker of a self-hosted environment runs."""
+    return call.get("wakeful") == FOR_WORKER
 
 
 def answered_call(result: Json) -> str:

@@ -111,6 +111,7 @@ class Settings(BaseSettings):
     model_prices: FilePath | None = None
     compact_at_tokens: int = Field(default=150_000, ge=MIN_COMPACT_AT_TOKENS)
     session_budget_usd: float | None = Field(default=None, ge=0.01, le=1e9)
+    session_retention_days: float | None = Field(default=None, gt=0, le=36_500)
     egress_allow_private: str = ""
     egress_ca_file: FilePath | None = None
     vault_database_url: SecretStr | None = None

@@ -23,7 +23,8 @@ def harness_of(agent: Json) -> str:
 
 
 def extra_tools(agent: Json) -> list[str]:
-    return list(options(agent).get("tools", ["browser"] if harness_of(agent) == LONG_RUNNING else []))
+    names = list(options(agent).get("tools", ["browser"] if harness_of(agent) == LONG_RUNNING else []))
+    return [*names, "wait"] if "job" in names and "wait" not in names else names
 
 
 def roster(agent: Json) -> list[Json]:

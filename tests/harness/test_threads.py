@@ -17,7 +17,6 @@ from tests.support import (
     types_of,
 )
 from wakeful.testing import HttpError, Reply, Stall, call
-from wakeful.toolset import TOOLSET
 
 DONE, WAIT = Reply("Done"), Reply(call("wait_for_agents"))
 SENT, RECEIVED = "agent.thread_message_sent", "agent.thread_message_received"
@@ -29,17 +28,6 @@ def delegating(*tasks):
 
 def submit(result):
     return Reply(call("submit_result", result=result))
-
-
-@pytest.fixture
-def team(chat, wakeful):
-    def start(scripts, worker=None, on=None, **coordinator):
-        agent = {"name": "Worker", "description": "Does things", "model": "small", "tools": [{"type": TOOLSET}]}
-        member = (on or wakeful).client.request("POST", "/v1/agents", agent | (worker or {}))["id"]
-        roster = {"type": "coordinator", "agents": [member, {"type": "self"}]}
-        return chat(by_task(**scripts), on=on, multiagent=roster, **coordinator)
-
-    return start
 
 
 def workers(session):

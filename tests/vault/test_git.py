@@ -142,3 +142,16 @@ def test_a_fork_can_push_after_its_parent_is_deleted_and_other_hands_cannot(box,
     assert bash(f"GIT_TERMINAL_PROMPT=0 git ls-remote {url}", "open").is_error
     page = f"curl -sSf -o /dev/null {outside.urls[API]}/page"
     assert [bash(page, hand).is_error for hand in ("main", "open")] == [True, False]
+
+
+def test_a_repositorys_skills_are_announced_once_the_sandbox_exists(box, outside, model):
+    url = outside.repository(token := canary())
+    skill = r"printf -- '---\nname: deploy\ndescription: Ships it\n---\n' > .claude/skills/deploy/SKILL.md"
+    box(session=mounted(url, token)).bash(
+        f"cd repo; mkdir -p .claude/skills/deploy; {skill}; git add -A; git commit -qm S; git push -q"
+    )
+    step = Reply(call("bash", command="true"))
+    box(script=[step, step, DONE], session=mounted(url, token)).turn("Go")
+    assert [
+        "deploy (/workspace/repo/.claude/skills/deploy/SKILL.md): Ships it" in each.text for each in model.requests
+    ] == [False, True, False]

@@ -4,9 +4,12 @@ from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
 
+from wakeful.contracts.memory import Change, Sync
 from wakeful.jsontext import Json
 
 MAIN = "main"  # The hand that every session has.
+
+UPLOADS, OUTPUTS, SKILLS, MEMORY = "/mnt/session/uploads", "/mnt/session/outputs", "/workspace/skills", "/mnt/memory"
 
 
 class Resources(Struct, frozen=True):
@@ -99,6 +102,23 @@ class StoredCheckpoint(Struct):
     hashes: list[bytes]
 
 
+class Output(Struct, array_like=True):
+    path: str  # under the folder of outputs
+    size: int
+    hashes: list[bytes] | None  # None if it is gone
+
+
+class Mount(Struct):
+    """A file, a skill or a memory store of a session."""
+
+    id: str
+    kind: str
+    path: str
+    memory_store_id: str | None = None
+    is_writable: bool = False
+    size: int = 0
+
+
 class Census(Struct):
     hands: dict[str, str]  # by box
     services: list[str]  # the sandbox services that are alive
@@ -132,3 +152,13 @@ class HandRecords(Protocol):
 
     async def get_checkpoints(self, hand_id: str, last_id: str, after: int) -> list[StoredCheckpoint]:
         """A page of the chain that ends in this checkpoint, oldest first, from after this number."""
+
+    async def record_outputs(self, hand_id: str, outputs: list[Output], are_all: bool) -> None:
+        """Lists them as files of the hand's session. Their blobs are those of its checkpoints."""
+
+    async def get_mounts(self, hand_id: str) -> list[Mount]: ...
+
+    async def read_mount(self, hand_id: str, mount_id: str, page: int) -> list[bytes]:
+        """The next few blobs of a file, or of a skill's zip. None past its end."""
+
+    async def sync_memory(self, hand_id: str, mount_id: str, since: int, changes: list[Change]) -> Sync: ...

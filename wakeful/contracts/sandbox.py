@@ -21,6 +21,7 @@ class ToolCall(Struct, array_like=True):
     hand_id: str = ""
     agent_id: str = ""  # if the call is of a thread that runs an agent of the roster
     jobs: tuple[str, ...] = ()  # Open calls that `settled` leaves out, since they can run for hours.
+    mounts: str = ""  # It changes whenever the session's files, skills or memory stores do.
 
 
 class ToolOutput(Struct, array_like=True):
@@ -30,6 +31,7 @@ class ToolOutput(Struct, array_like=True):
     usage: Json | None = None  # if it took a model request
     checkpoint: Checkpoint | None = None  # the hand's latest
     notice: Notice | None = None  # the hand's latest
+    skills: list[Json] = []  # those of the hand's repositories
 
 
 class LiveOutput(Struct):

@@ -26,7 +26,8 @@ class SessionView(Struct):
     revision: int  # rises with every change that the harness must have seen before it appends
     inbox: list[Entry]
     hands: list[HandView]
-    repositories: list[str]  # their mount paths
+    resources: list[Json]  # each with its `id` and `type`, which can also be `skill`
+    is_self_hosted: bool
     budget: int | None  # in the unit of `usage["cost"]`
     is_workspace_capped: bool  # It has spent its month's allowance.
     snapshot_at: int | None  # the position of the last `state.snapshot`

@@ -1,7 +1,7 @@
 """An open tool call, and the phases that it goes through.
 
 asking --allow--> ready --call.started--> started --result--> (closed)      run by a sandbox or the proxy
-asking --allow--> with_client --result--> (closed)                          a custom tool
+asking --allow--> with_client --result--> (closed)                          a custom tool, or a worker's
 asking --allow--> held --result--> (closed)                                 answered by one of our rules
 asking --deny--> refused --result--> (closed)
 """
@@ -41,6 +41,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     hand: str | None = None  # if a sandbox runs it
     lane: str | None = None  # if not that of its thread
     label: str = ""  # what the long-running harness calls it
+    for_worker: bool = False  # of a self-hosted environment
     cancelled: bool = False
     wait: Wait | None = None
 
@@ -54,7 +55,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
     @property
     def allowed_phase(self) -> Phase:
-        if self.type == "agent.custom_tool_use":
+        if self.type == "agent.custom_tool_use" or self.for_worker:
             return "with_client"
         is_held = self.type == "harness.tool_use" or (self.type == "agent.tool_use" and self.name in ("wait", "job"))
         return "held" if is_held and not self.hand else "ready"
@@ -79,6 +80,8 @@ def new_call(entry: Entry, must_wait: bool) -> Call:
         return replace(call, phase="refused", refusal=refusal)
     if entry.type == "agent.mcp_tool_use":
         call = replace(call, mcp_server=body["mcp_server_name"])
+    elif events.is_for_worker(body):
+        call = replace(call, for_worker=True)
     elif entry.type == "agent.tool_use" and call.name not in (*WEB_TOOLS, "get_events", "wait", "job"):
         hand, name, input = aim(call.name, call.input)
         call = replace(call, hand=hand, name=name, input=input)

@@ -84,7 +84,9 @@ def _event_of(block: Block, plan: Plan, thread: Thread, attempt: Attempt) -> Ent
         call |= {"evaluated_permission": judged["type"], "evaluation": policy | {"evaluated_permission": judged}}
     elif policy:
         call |= {"evaluated_permission": policy["type"].removeprefix("always_"), "evaluation": policy}
-    if thread.id and (call["evaluated_permission"] == "ask" or kind == "agent.custom_tool_use"):
+    if thread.id and (
+        call["evaluated_permission"] == "ask" or kind == "agent.custom_tool_use" or events.is_for_worker(call)
+    ):
         call["session_thread_id"] = thread.id  # Which shows it on the session's own stream, where clients look.
     return Entry(block.event_id, kind, call)
 
@@ -124,6 +126,8 @@ def _repair(failure: ModelFailure, thread: Thread) -> Entry | None:
     blamed = re.match(r"messages\.\d+\.content\.\d+", said)
     if thread.has_native_summary and re.search(r"^messages\.0\b|compact", said):
         return entry("context.repair", drop="native_summary")
+    if thread.system_messages and "system_role" not in thread.repairs and re.search(r"role|\bsystem\b", said):
+        return entry("context.repair", drop="system_role")
     if blamed and re.search("thinking|signature", said):
         return None if "thinking" in thread.repairs else entry("context.repair", drop="thinking")
     if (tool := re.match(r"tools\.(\d+)\b", said)) and int(tool[1]) < len(names):

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from wakeful import toolset
 from wakeful.contracts.session import SessionView
+from wakeful.events import FOR_WORKER
 from wakeful.jsontext import Json
-from wakeful.toolset import LIKE_BASH, LONG_RUNNING
+from wakeful.toolset import LIKE_BASH, LONG_RUNNING, SANDBOX_TOOLS
 from wakeful_harness.thread import Thread
 
 DELEGATION_TOOLS = ("create_agent", "send_to_agent", "wait_for_agents", "list_agents")
@@ -59,7 +60,8 @@ def hand_tools(session: SessionView) -> list[Json]:
 
 def route(session: SessionView, thread: Thread, name: str) -> Route:
     agent = agent_of(session, thread)
-    tools, named = agent["tools"], {"name": name}
+    tools = agent["tools"]
+    named: Json = {"name": name}
     if server_and_name := thread.mcp_tools.get(name):
         fields = {"name": server_and_name[1], "mcp_server_name": server_and_name[0]}
         return Route(
@@ -67,6 +69,8 @@ def route(session: SessionView, thread: Thread, name: str) -> Route:
         )
     if tool := toolset.enabled_tool(tools, name):
         event_type = "agent.custom_tool_use" if tool["type"] == "custom" else "agent.tool_use"
+        if session.is_self_hosted and tool["type"] in SANDBOX_TOOLS:
+            named |= {"wakeful": FOR_WORKER}
         return Route(event_type, named, tool["permission_policy"])
     if name in added_tools(agent, thread):
         if name not in LIKE_BASH:

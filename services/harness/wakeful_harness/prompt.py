@@ -12,6 +12,7 @@ from wakeful_harness import offer, texts
 from wakeful_harness.thread import Thread
 
 _IN_A_SHELL = (*SANDBOX_TOOLS, *LIKE_BASH)
+_LISTED_FILES = 50
 
 
 def context_start(session: SessionView, thread: Thread, now: float, max_result_characters: int) -> Entry:
@@ -20,7 +21,7 @@ def context_start(session: SessionView, thread: Thread, now: float, max_result_c
     tools = {tool["name"]: tool for tool in toolset.enabled_tools(agent["tools"])}
     for name in offer.added_tools(agent, thread):
         tools.setdefault(name, {"type": name, "name": name})
-    offered = [tool for tool in tools.values() if shells or tool["type"] not in _IN_A_SHELL]
+    offered = [tool for tool in tools.values() if shells or session.is_self_hosted or tool["type"] not in _IN_A_SHELL]
 
     parts = [] if thread.is_helper else [agent["system"]]  # A helper judges the work, and is not told how to do it.
     if (role := offer.role_of(agent, thread)) != "agent":
@@ -29,16 +30,46 @@ def context_start(session: SessionView, thread: Thread, now: float, max_result_c
         members = (f"- `{each['name']}`: {each['description'] or ''}".rstrip(": ") for each in toolset.roster(agent))
         parts.append(texts.text("roster").format(roster="\n".join(members)))
     has_shell = any(tool["type"] in SANDBOX_TOOLS for tool in offered)
-    if has_shell:
+    if has_shell and not session.is_self_hosted:
         network = _reachable(shells[0].networking) if len(shells) == 1 else "what the list of hands below says"
         parts.append(texts.text("sandbox").format(date=datetime.fromtimestamp(now, UTC).date(), network=network))
     if len(session.hands) > 1 and (has_shell or len(shells) < len(session.hands)):
         parts.append(texts.text("hands").format(hands="\n".join(map(_described, session.hands))))
 
-    definitions = [_definition(tool, [hand.name for hand in shells]) for tool in offered]
+    parts += _resources(session, thread) if has_shell else ()
+    parts += thread.system_messages
+
+    names = [hand.name for hand in shells] or [MAIN]
+    definitions = [_definition(tool, names) for tool in offered]
     definitions += [tool for tool in offer.hand_tools(session) if tool["name"] not in tools]
     system = "\n\n".join(filter(None, parts)).strip()
     return entry("context.start", system=system, tools=definitions, max_result_characters=max_result_characters)
+
+
+def listed_skills(skills: list[Json]) -> str:
+    lines = (f"- {each['name']} ({each['mount_path']}/SKILL.md): {each['description']}" for each in skills)
+    return texts.text("skills").format(skills="\n".join(lines))
+
+
+def _resources(session: SessionView, thread: Thread) -> list[str]:
+    def of_type(kind: str) -> list[Json]:
+        return [each for each in session.resources if each["type"] == kind]
+
+    parts = []
+    if paths := [f"- {each['mount_path']}" for each in of_type("file")]:
+        more = [f"- and {len(paths) - _LISTED_FILES} more"] * (len(paths) > _LISTED_FILES)
+        parts.append(texts.text("uploads").format(files="\n".join(paths[:_LISTED_FILES] + more)))
+    if stores := of_type("memory_store"):
+        lines = (
+            f"- {each['mount_path']} ({each['name']}, {each['access']}): "
+            + f"{each['description']} {each['instructions'] or ''}"
+            for each in stores
+        )
+        parts.append(texts.text("memory").format(stores="\n".join(line.rstrip(": ") for line in lines)))
+    skills = [each for each in of_type("skill") if thread.agent_id in each["agent_ids"]]
+    if session.is_self_hosted:  # A worker keeps them in its own folder.
+        skills = [each | {"mount_path": f"skills/{each['name']}"} for each in skills]
+    return [*parts, listed_skills(skills)] if skills else parts
 
 
 def _described(hand: HandView) -> str:

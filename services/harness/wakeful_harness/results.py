@@ -6,7 +6,7 @@ from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
 from wakeful.events import Entry, entry, on_thread
 from wakeful.jsontext import Json
-from wakeful_harness import mcp_tools, offer
+from wakeful_harness import mcp_tools, offer, prompt
 from wakeful_harness.calls import Call
 from wakeful_harness.plan import Effect, Plan, Result
 from wakeful_harness.prices import SEARCH_COST
@@ -36,6 +36,8 @@ def _settle_call(plan: Plan, call: Call, output: ToolOutput) -> None:
         spent = plan.situation.config.prices.spent(model, output.usage)
         spent["cost"] += 0 if output.is_error else SEARCH_COST
         remarks.append(entry("model.usage", **events.usage_fields(spent)))
+    if output.skills and call.by_model and not state.threads[call.thread].knows_repository_skills:
+        remarks.append(entry("context.skills", text=f"[{prompt.listed_skills(output.skills)}]"))
     news = _news_of_hand(state, call.hand, output) if call.hand else []
     plan.log([*on_thread(call.thread, remarks), *news])
     notice = next((each.body["text"] for each in news if each.type == "sandbox.replaced"), None)

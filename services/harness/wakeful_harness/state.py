@@ -31,6 +31,7 @@ from wakeful_harness.calls import Call, Phase, Wait, confirmed, new_call
 from wakeful_harness.long_running.project import Project
 from wakeful_harness.thread import END_TURN, Mail, Thread
 
+_FEEDBACK = {"needs_revision": "revise", "max_iterations_reached": "last_revision"}
 _UNTOLD_NOTICES = 4
 _KEPT_REQUESTS = 8
 _MAX_REQUEST_CHARACTERS = 20_000
@@ -43,6 +44,8 @@ class Outcome(Struct, frozen=True):
     iteration: int = 0
     evaluation_id: str = ""  # while a grader is at work
     reported_tokens: int = 0  # what the grader had written by its last sign of life
+    was_reminded: bool = False  # of its jobs, in this iteration
+    is_interrupted: bool = False
 
 
 class State(Struct):
@@ -158,8 +161,9 @@ class State(Struct):
                 self.primary_id = body["session_thread_id"]
             case "user.message":
                 self._note_request(events.text_of(body["content"]))
+                self.interrupted = False
             case "user.interrupt" if self.status != "idle":
-                self._interrupt(self.reached_by(body))
+                self._interrupt(body)
             case "session.thread_created":
                 worker = Thread(body["session_thread_id"], "worker", body["wakeful"]["agent_id"], body["agent_name"])
                 worker.stop = END_TURN
@@ -180,6 +184,10 @@ class State(Struct):
             case "span.outcome_evaluation_end" if self.outcome:
                 again = Outcome(self.outcome.definition, self.outcome.iteration + 1)
                 self.outcome = again if body["result"] == "needs_revision" else None
+                if feedback := _FEEDBACK.get(body["result"]):
+                    self._post(PRIMARY, texts.text(feedback).format(explanation=body["explanation"]))
+            case "outcome.reminded" if self.outcome:
+                self.outcome = replace(self.outcome, was_reminded=True)
             case "context.summary" | "context.fresh":
                 self.unsaved_entries += 2**31  # What came before must not be read again.
             case "state.snapshot":
@@ -201,7 +209,7 @@ class State(Struct):
         elif call.type == "job.tool_use" and not call.cancelled:
             ending = "failed" if result["is_error"] else "ended"
             self._post(call.thread, f"[The job {call.id} has {ending}.]\n{events.text_of(result['content'])}")
-        elif call.type == "project.tool_use" and self.project:
+        elif call.label and self.project:
             self.project = self.project.after_step(call.label, result)
 
     def _fold_call(self, entry: Entry) -> None:
@@ -230,18 +238,26 @@ class State(Struct):
         self.status, self.stop_reason = status, body.get("stop_reason", {}).get("type")
         self.interrupted &= status != "idle"
 
-    def _interrupt(self, threads: list[Thread]) -> None:
-        for thread in threads:
+    def _interrupt(self, interrupt: Json) -> None:
+        reached = {thread.id: thread for thread in self.reached_by(interrupt)}
+        for thread in reached.values():
             if thread.role == "worker":
                 thread.mail = ()
+                thread.owes_result &= PRIMARY not in reached
             thread.interrupted = not self.is_settled(thread) or thread.stop_reason != "end_turn"
-        reached = {thread.id for thread in threads}
         for call in list(self.calls.values()):
-            if call.thread in reached and call.type != "client.tool_use" and not call.label.startswith("git"):
-                self.calls[call.id] = replace(call, cancelled=True)
+            if call.thread in reached and call.type != "client.tool_use":
+                # Without its label, a step of a review counts for nothing. Git is left to finish.
+                self.calls[call.id] = replace(
+                    call, cancelled=call.cancelled or not call.label.startswith("git"), label=""
+                )
         if PRIMARY in reached:
             self.interrupted = True
-            self.project = self.project and replace(self.project, is_paused=True, findings={})
+            # An outcome is logged on receipt, and so can overtake an interrupt that was sent before it.
+            if self.outcome and interrupt.get("wakeful", {}).get("ends_outcome"):
+                self.outcome = replace(self.outcome, is_interrupted=True)
+            is_paused = not self.outcome or self.outcome.is_interrupted
+            self.project = self.project and replace(self.project, is_paused=is_paused, findings={})
 
     def _note_request(self, text: str) -> None:
         requests = (*self.requests, shortened(text, _MAX_REQUEST_CHARACTERS))
@@ -275,7 +291,7 @@ class State(Struct):
         for thread in self.threads.values():
             thread.request_id, thread.is_summarising = None, False
             if thread.owes_result:  # It goes on when the session does.
-                thread.owes_reply = True
+                thread.owes_reply = not thread.is_answered
             if fork["new_prompt"] or fork["new_model"]:
                 thread.forget_prompt()
         self.primary.owes_reply = fork["owes_reply"]

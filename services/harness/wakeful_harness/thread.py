@@ -49,10 +49,14 @@ class Thread(Struct):
     stop: Json | None = None  # Why it is idle.
     request_id: str | None = None
     owes_reply: bool = False
+    is_answered: bool = True  # The model has replied to all that it was told.
     interrupted: bool = False
     ending: Json | None = None  # Why the turn must stop, once its calls are closed.
     retry_at: float | None = None
     mail: tuple[Mail, ...] = ()
+    news: tuple[str, ...] = ()  # To be told before the next request, though they call for none.
+    system_messages: tuple[str, ...] = ()  # which each later prompt restates
+    knows_repository_skills: bool = False  # in this context
     said: str = ""  # in its last reply
     owes_result: bool = False  # a worker, to its parent
     verdict: Json | None = None  # of a helper
@@ -96,8 +100,8 @@ class Thread(Struct):
         return self.stop["stop_reason"]["type"] if self.stop else None
 
     def forget_prompt(self) -> None:
+        self.has_native_summary &= not self.has_prompt  # The transcript makes text of it at a second prompt.
         self.has_prompt, self.tool_names, self.mcp_tools, self.listed_servers = False, (), {}, frozenset()
-        self.has_native_summary = False
 
     def fold(self, entry: Entry) -> None:
         body = entry.body
@@ -116,7 +120,7 @@ class Thread(Struct):
             case "model.reply":
                 self._fold_reply(body)
             case kind if kind in RESULT_TYPES:
-                self.owes_reply = True
+                self.owes_reply, self.is_answered = True, False
                 self.size += sizes.of_content(body.get("content") or (), self.max_result_characters)
             case kind if kind in INPUT_TYPES:
                 self._fold_input(kind, body)
@@ -131,6 +135,13 @@ class Thread(Struct):
                 self.paid_failures += body.get("was_paid", False)
                 self.waited += body.get("delay", 0)
                 self.retry_at = body["retry_at"]
+            case "system.message":
+                self.system_messages += (events.text_of(body["content"]),)
+                self.size += sizes.of_content(body["content"])
+            case "resource.added" | "resource.removed" if self.has_prompt:
+                self.news += (f"[The user has {entry.type.partition('.')[2]} the file {body['mount_path']}.]",)
+            case "session.updated" if "agent" in body:
+                self.forget_prompt()
             case "summary.failed":
                 self.summary_faults += (body["fault"],)
             case "turn.ended":
@@ -150,7 +161,7 @@ class Thread(Struct):
             self.older_tokens, self.size = read, replace(self.size, tokens=read + spent["output_tokens"])
 
     def _fold_input(self, kind: str, body: Json) -> None:
-        self.owes_reply = True
+        self.owes_reply, self.is_answered = True, False
         self.inputs += 1
         self.size += sizes.of_content(body["content"])
         self.brief = self.brief or shortened(events.text_of(body["content"]), _MAX_BRIEF_CHARACTERS)
@@ -160,6 +171,7 @@ class Thread(Struct):
 
     def _fold_reply(self, reply: Json) -> None:
         self.owes_reply = reply["stop_reason"] in CONTINUED_STOP_REASONS
+        self.is_answered = not self.owes_reply
         self.continuations = self.continuations + 1 if self.owes_reply else 0
         self.older_turns += bool(reply["content"])
         self.older_tokens = self.size.tokens
@@ -186,6 +198,9 @@ class Thread(Struct):
                 self.forget_prompt()
             case "note":
                 self.repeats = 0
+                self.news = tuple(each for each in self.news if each != body["text"])
+            case "skills":
+                self.knows_repository_skills, self.news = True, (*self.news, body["text"])
             case "repair":
                 self._fold_repair(body)
             case "compact":
@@ -222,7 +237,7 @@ class Thread(Struct):
         self.fixed_tokens = self.older_tokens = summary.tokens
         self.older_turns = max(body.get("kept_turns", 0) - 1, 0)
         self.wants_compaction, self.overflow, self.has_native_summary = False, None, "block" in body
-        self.summary_faults, self.repairs = (), ()
+        self.summary_faults, self.repairs, self.knows_repository_skills = (), (), False
         if entry.type == "context.fresh":
             self.role, self.brief = body["role"], ""
 

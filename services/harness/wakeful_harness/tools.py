@@ -107,6 +107,7 @@ def _as_sent(call: Call, lease: Lease, session: SessionView, state: State, threa
         hand_id=next((hand.id for hand in session.hands if hand.name == call.hand), ""),
         agent_id=thread.agent_id,
         jobs=jobs,
+        mounts=f"{len(session.resources)}.{session.resources[-1]['id']}" if session.resources else "",
     )
 
 

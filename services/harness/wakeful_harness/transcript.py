@@ -21,7 +21,7 @@ from wakeful_harness.thread import INPUT_TYPES
 EMPTY_RESULT = "(no output)"
 
 _TURN_TYPES = (
-    *("span.model_request_start", "agent.message", "model.reply", "context.note"),
+    *("span.model_request_start", "agent.message", "model.reply", "context.note", "system.message"),
     *(*INPUT_TYPES, *CALL_TYPES, *RESULT_TYPES),
 )
 OPENING_TYPES = ("context.summary", "context.fresh")
@@ -57,6 +57,8 @@ class Transcript:
         # The user turn that is still open. The API wants results ahead of everything else.
         self._results: list[Json] = []
         self._remarks: list[Json] = []
+        self._system: list[Json] = []  # It follows that turn, as one of its own if the model takes such.
+        self._has_system_role = True
         # What the events of a reply hold, until its `model.reply` says where each belongs.
         self._texts: deque[str] = deque()
         self._calls: deque[Entry] = deque()
@@ -80,9 +82,11 @@ class Transcript:
         if (marked := self._previous_request_end) is not None and marked < len(turns):
             turns[marked] = turns[marked][: -len(b"}]}")] + _MARKED_END
         if question:
+            if turns[-1].startswith(b'{"role":"system"'):  # Only a reply may follow one.
+                turns.pop()
             turns.append(dumps({"role": "user", "content": text_content(question)}))
         elif not cut and (self._results or self._remarks):
-            turns.append(self._open_turn())
+            turns += [self._open_turn(), *self._system_turn()]
         return b'%b,"messages":[%b]}' % (self._preamble, b",".join(turns))
 
     def cut(self, halvings: int) -> Cut:
@@ -117,6 +121,8 @@ class Transcript:
                 self._remarks += text_content(sender) + body["content"]
             case kind if kind in INPUT_TYPES:
                 self._remarks += _without_blanks(body["content"])
+            case "system.message":
+                (self._system if self._has_system_role else self._remarks).extend(_without_blanks(body["content"]))
             case "context.note":
                 self._remarks += text_content(body["text"])
             case "context.start":
@@ -162,21 +168,29 @@ class Transcript:
             return
         if self._results or self._remarks:
             self._previous_request_end = len(self._turns)
-            self._close(self._open_turn())
-            self._results, self._remarks = [], []
+            for turn in (self._open_turn(), *self._system_turn()):
+                self._close(turn)
+            self._results, self._remarks, self._system = [], [], []
         self._replies.append((len(self._turns), self._request_position))
         self._close(dumps({"role": "assistant", "content": content}))
 
     def _open_turn(self) -> bytes:
         return dumps({"role": "user", "content": self._results + self._remarks})
 
+    def _system_turn(self) -> list[bytes]:
+        return [dumps({"role": "system", "content": self._system})] if self._system else []
+
     def _close(self, turn: bytes) -> None:
         self._turns.append(turn)
         self.size += len(turn)
 
     def _repair(self, repair: Json) -> None:
+        if repair["drop"] == "system_role":
+            self._remarks, self._system, self._has_system_role = self._remarks + self._system, [], False
         turns = [loads(turn) for turn in (*self._turns, self._open_turn())]
-        breaks_thinking = repair["drop"] in ("thinking", "tool", "text", "native_summary")
+        for each in turns if not self._has_system_role else ():
+            each["role"] = "user" if each["role"] == "system" else each["role"]
+        breaks_thinking = repair["drop"] in ("thinking", "tool", "text", "native_summary", "system_role")
         if repair["drop"] == "text":
             _halve_text(turns, repair["note"])
         elif repair["drop"] == "native_summary" and (first := turns[0]["content"]) and first[0]["type"] == "compaction":

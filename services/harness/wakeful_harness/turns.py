@@ -63,7 +63,8 @@ def _stop_or_take_input(plan: Plan, thread: Thread) -> list[Entry]:
         return [plan.status(thread, "idle", **stop("budget_reached"))]
     if not thread.has_prompt:
         return [prompt.context_start(plan.session, thread, plan.situation.now, compaction.result_limit(plan, thread))]
-    return []
+    notes = [entry("context.note", text=text) for text in dict.fromkeys(thread.news)]
+    return notes + plan.queued("system.message") if thread.id == PRIMARY and thread.owes_reply else notes
 
 
 def _inputs(plan: Plan, thread: Thread) -> list[Entry]:
@@ -101,18 +102,22 @@ def _can_go_on(plan: Plan, thread: Thread) -> bool:
         return True
     if calls := state.calls_of(thread):
         phases = {call.phase for call in calls}
-        return "ready" in phases and not phases & {"asking", "with_client"}
+        is_answered = "ready" in phases or thread.stop_reason == "requires_action"
+        return is_answered and not phases & {"asking", "with_client"}
     if thread.status == "rescheduling":
         return plan.situation.now >= (thread.retry_at or 0)
     if thread.stop_reason == "budget_reached":
         return not plan.is_over_budget
+    # With nothing else going on, a session that was stopped must idle first, and say why.
+    is_last = thread.id == PRIMARY and all(
+        state.is_settled(each) for each in state.threads.values() if each is not thread
+    )
     if state.interrupted and thread.role != "worker":
-        return False
+        is_wound_down = not (state.is_being_checked or (state.outcome and state.outcome.is_interrupted))
+        return is_wound_down and not is_last and bool(plan.queued("user.message"))
     if thread.stop_reason in ("retries_exhausted", "refusal"):
-        # With nothing else going on, the session must idle first and say why.
-        is_alone = all(state.is_settled(each) for each in state.threads.values() if each is not thread)
-        return not (thread.id == PRIMARY and is_alone) and bool(_inputs(plan, thread))
-    return thread.owes_reply or thread.wants_compaction or bool(_inputs(plan, thread))
+        return not is_last and bool(_inputs(plan, thread))
+    return thread.owes_reply or thread.owes_result or thread.wants_compaction or bool(_inputs(plan, thread))
 
 
 def settle_session(plan: Plan) -> list[Entry]:
@@ -128,8 +133,9 @@ def settle_session(plan: Plan) -> list[Entry]:
     elif any(thread.stop_reason == "budget_reached" for thread in threads):
         ending = stop("budget_reached")
     else:
-        ending = (state.helper or state.primary).stop or END_TURN
+        ending = ((state.primary.stop_reason == "end_turn" and state.helper) or state.primary).stop or END_TURN
     entries = events.session_idle(state.spent, plan.session.budget, ending)
-    if ending["stop_reason"]["type"] in ("end_turn", "refusal") and plan.queued("user.message"):
+    has_more = plan.queued("user.message") or (state.outcome and state.primary.mail)
+    if ending["stop_reason"]["type"] in ("end_turn", "refusal") and has_more:
         entries += events.running(plan.session.thread)
     return entries

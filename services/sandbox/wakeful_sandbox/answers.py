@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from wakeful.contracts.hands import Checkpoint
+from wakeful.contracts.memory import Change
 from wakeful.contracts.sandbox import inline_media
 from wakeful.events import text_content
 from wakeful.jsontext import Json
@@ -70,3 +71,16 @@ class Rested(Struct):
 
 class Forwarded(Struct):
     connected: bool
+
+
+class Mounted(Struct):
+    mounted: Annotated[dict[Annotated[str, Meta(pattern=r"^sesrsc_\w{24}\Z")], str], Meta(max_length=10_000)]
+    blocked: Annotated[list[Annotated[str, Meta(max_length=300)]], Meta(max_length=1000)]
+    skills: Annotated[dict[Annotated[str, Meta(max_length=2000)], str], Meta(max_length=100)]
+
+
+class Remembered(Struct):
+    revision: _Count | None = None  # None if the folder could not be searched
+    changes: Annotated[list[Change], Meta(max_length=50_000)] = []
+    notes: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=20)] = []
+    has_more: bool = False

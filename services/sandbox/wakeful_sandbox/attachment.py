@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from wakeful import handoff
-from wakeful.contracts.hands import Checkpoint, Hand, Origin
+from wakeful.contracts.hands import MAIN, Checkpoint, Hand, Origin
 from wakeful.contracts.sandbox import ToolOutput
 from wakeful.contracts.session import SessionService
 from wakeful.contracts.vault_proxy import VaultProxy
@@ -20,6 +20,7 @@ from wakeful_sandbox.backends import Limits
 from wakeful_sandbox.checkpoints import Checkpoints
 from wakeful_sandbox.hand.wire import EGRESS, RESTORE, SAVE, StreamClosed
 from wakeful_sandbox.link import ANSWER_SECONDS, Broken, Link
+from wakeful_sandbox.mounts import Mounts
 
 _MAX_CHECK_SECONDS = 10
 
@@ -41,6 +42,7 @@ class Attachment:
     link: Link
     first_checkpoint: Checkpoint | None = None
     untold_errors: list[Json] = field(default_factory=list)
+    mounts: Mounts | None = None
     _resting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -69,12 +71,23 @@ class Attachment:
         if answer.fenced:
             raise LeaseLost(f"The hand {hand.id} has been passed on.")
         self.first_checkpoint, self.untold_errors = answer.checkpoint, furnishing.errors_of(setup, answer)
+        if hand.name == MAIN and not hand.has_own_tools:
+            self.mounts = Mounts(
+                self.peers.sessions, hand.id, self.link, [each.mount_path for each in setup.repositories]
+            )
 
     def output(self, content: list[Json], is_error: bool, checkpoint: Checkpoint | None) -> ToolOutput:
         """The first one tells both the model and the client what set-up could not do."""
         errors, self.untold_errors = self.untold_errors, []
         told = [block for error in errors for block in text_content(f"[{error['message']}]\n")]
-        return ToolOutput(told + content, is_error, errors, checkpoint=checkpoint, notice=self.hand.notice)
+        return ToolOutput(
+            told + content,
+            is_error,
+            errors,
+            checkpoint=checkpoint,
+            notice=self.hand.notice,
+            skills=self.mounts.skills if self.mounts else [],
+        )
 
     async def watch(self) -> None:
         """Returns once the box rests. Raises TimeoutError if the hand falls silent, which frees the calls that wait."""
@@ -117,6 +130,8 @@ class Attachment:
             request = {"op": "rest", "force": not status, "held": status and status.held}
             async with in_background(self.close_if_silent()):
                 rested = await self.link.ask(request, Rested)
+                if self.mounts and not rested.declined:  # A background job may have written to memory.
+                    await self.mounts.after_call()
             if rested.declined:
                 return False
             keep_box = bool(rested.unsaved and status)

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Annotated, TypeVar
@@ -11,7 +10,8 @@ import msgspec
 import zstandard
 from msgspec import Meta, Struct
 
-from wakeful.contracts.hands import Blob, Checkpoint, Hand, HandRecords, NewCheckpoint, StoredCheckpoint
+from wakeful.blobs import distinct, to_blobs
+from wakeful.contracts.hands import OUTPUTS, Blob, Checkpoint, Hand, HandRecords, NewCheckpoint, StoredCheckpoint
 from wakeful.errors import LeaseLost, Outdated, TooLarge
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
@@ -61,6 +61,8 @@ class Checkpoints:
             return
         files = await self._files_at(self._hand.checkpoint)
         await stream.write(message(await asyncio.to_thread(dumps, files)))
+        if outputs := await asyncio.to_thread(manifests.outputs_in, files):  # A fork has none listed yet.
+            await until_available(lambda: self._records.record_outputs(self._hand.id, outputs, True))
         chunks = ((digest, min(file.size, CHUNK_BYTES)) for file in files.values() for digest in file.chunks)
         while batch := _next_batch(chunks):
             fetch = functools.partial(self._records.get_blobs, self._hand.id, list(set(batch)))
@@ -97,6 +99,9 @@ class Checkpoints:
             max_history=self._settings.checkpoint_history_mb * 2**20,
         )
         await until_available(lambda: self._records.save_checkpoint(new))
+        if OUTPUTS.encode() in text:
+            outputs = await _sized(len(text), lambda: manifests.outputs_in(manifests.decode(text)))
+            await until_available(lambda: self._records.record_outputs(self._hand.id, outputs, False))
         return checkpoint
 
     @property
@@ -136,11 +141,7 @@ async def _read_batch(stream: Stream) -> tuple[list[bytes], bool]:
 
 
 def _to_blobs(chunks: list[bytes]) -> list[Blob]:
-    compress = zstandard.ZstdCompressor(level=1).compress
-    return [
-        Blob(digest, compress(chunk))
-        for digest, chunk in {hashlib.sha256(each).digest(): each for each in chunks}.items()
-    ]
+    return distinct(to_blobs(chunks))
 
 
 def _next_batch(chunks: Iterator[tuple[str, int]]) -> list[bytes]:

@@ -2,13 +2,14 @@
 
 import re
 import stat
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
 import zstandard
 from msgspec import Meta, Struct
 
-from wakeful.contracts.hands import StoredCheckpoint
+from wakeful.contracts.hands import OUTPUTS, Output, StoredCheckpoint
 
 MAX_BYTES = 128 * 2**20
 
@@ -16,6 +17,7 @@ _PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[\x01-.0-\xff]{1,255})+")
 _HASH = re.compile(r"[0-9a-f]{64}")
 _TARGET = re.compile(r"[\x01-\xff]{1,4095}")
 _MAX_PATH_CHARACTERS = 4096 + 255
+_MAX_OUTPUT_PATH_CHARACTERS = 800  # It must fit an index.
 
 
 class File(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -29,15 +31,31 @@ class File(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
         return self.content if isinstance(self.content, list) else []
 
 
-_decode = msgspec.json.Decoder(dict[str, File | None]).decode
+decode = msgspec.json.Decoder(dict[str, File | None]).decode
 
 
 def to_stored(manifest: bytes) -> bytes:
     """Raises ValueError unless all its paths are plain and absolute, and each content fits its kind of file."""
-    for path, file in _decode(manifest).items():
+    for path, file in decode(manifest).items():
         if len(path) > _MAX_PATH_CHARACTERS or not _PATH.fullmatch(path) or (file and not _fits_its_kind(file)):
             raise ValueError(f"its entry for {path[:200]!r} is not valid")
     return zstandard.compress(manifest)
+
+
+def outputs_in(files: Mapping[str, File | None]) -> list[Output]:
+    return [
+        Output(
+            path.removeprefix(f"{OUTPUTS}/").encode("latin-1").decode(errors="replace"),
+            file.size if file else 0,
+            _hashes(file),
+        )
+        for path, file in files.items()
+        if path.startswith(f"{OUTPUTS}/") and len(path) <= _MAX_OUTPUT_PATH_CHARACTERS
+    ]
+
+
+def _hashes(file: File | None) -> list[bytes] | None:
+    return [bytes.fromhex(digest) for digest in file.chunks] if file and stat.S_ISREG(file.mode) else None
 
 
 class Files:
@@ -49,7 +67,7 @@ class Files:
 
     def add(self, checkpoint: StoredCheckpoint) -> None:
         self._hashes.update(digest.hex() for digest in checkpoint.hashes)
-        for path, file in _decode(zstandard.decompress(checkpoint.manifest)).items():
+        for path, file in decode(zstandard.decompress(checkpoint.manifest)).items():
             if file:
                 self._files[path] = file
             else:

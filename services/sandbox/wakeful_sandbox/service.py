@@ -159,20 +159,28 @@ class Sandboxes:
             "jobs": call.jobs,
             "may_have_run": not call.first_attempt and call.position < attachment.hand.since,
         }
+        mounts, notes = attachment.mounts, []
         try:
+            if mounts and op == "execute":
+                await mounts.before_call(call.mounts)
             result = await attachment.link.ask(request, Result)
+            if mounts and not (result.fenced or result.resting):
+                notes = await mounts.after_call()
             if result.resting:
                 await attachment.rest("because it was idle", await attachment.status())
                 return None
         except (StreamClosed, TimeoutError):
             raise Unavailable(_DROPPED) from None
+        except BoxFailed as failure:
+            return _not_started(failure, "This call did not run." if call.first_attempt else _UNKNOWN)
         except Broken as fault:
             call.first_attempt = False
             await self._attachments.replace(attachment, fault)
             return None
         if result.fenced:
             raise LeaseLost(f"Session {call.lease.session_id} has another owner.")
-        return attachment.output(result.content(), result.is_error, result.checkpoint)
+        told = [block for note in notes for block in text_content(f"[{note}]")]
+        return attachment.output(result.content() + told, result.is_error, result.checkpoint)
 
     async def _forward(self, port: Port, connection: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=connection)

@@ -15,7 +15,9 @@ from wakeful_session.projection import answers_for, awaiting_client, calls_needi
 ANSWERS = {
     "user.tool_confirmation": ("tool_use_id", ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")),
     "user.custom_tool_result": ("custom_tool_use_id", ("agent.custom_tool_use",)),
+    "user.tool_result": ("tool_use_id", ("agent.tool_use",)),
 }
+_BEFORE_SYSTEM_MESSAGE = ("user.message", "user.custom_tool_result", "user.tool_result")
 
 
 @dataclass
@@ -23,11 +25,13 @@ class Standing:
     """The session, as far as admission depends on it."""
 
     status: str
+    stop_reason: str | None
     thread: Thread
     open_calls: list[str]
     calls: dict[str, tuple[str, str]]  # The type and thread of those that are open, or that this request names.
     workers: set[str]  # the threads that are not archived, if an interrupt names one
     has_outcome: bool
+    has_project: bool
     over_budget: str  # which limit has been reached, if any
 
 
@@ -61,9 +65,16 @@ def admit(session: Standing, sent: list[Entry], field_name: str) -> Admission:
             _check_new_work(session, awaiting, has_outcome and event.type == "user.define_outcome", where)
             has_work, has_outcome = True, has_outcome or event.type == "user.define_outcome"
             (result.queued if event.type == "user.message" else result.logged).append(event)
+        elif event.type == "system.message":
+            if index == 0 or index < len(sent) - 1 or sent[index - 1].type not in _BEFORE_SYSTEM_MESSAGE:
+                raise InvalidRequest(f"{where}: a system.message comes last, right after a message or a tool result.")
+            result.queued.append(event)
         elif event.type == "user.interrupt":
             stopped = _calls_stopped_by(event, session, awaiting, where)
-            if session.status != "idle" or stopped or has_work or has_outcome or calls_needing(open_calls, "job"):
+            is_halted = session.has_project and session.stop_reason in ("retries_exhausted", "budget_reached")
+            is_under_way = session.status != "idle" or is_halted or has_outcome or calls_needing(open_calls, "job")
+            if is_under_way or stopped or has_work:
+                event.body |= {"wakeful": {"ends_outcome": True}} if has_outcome else {}
                 closed = [answer for call_id in stopped for answer in answers_for(call_id)]
                 result.withdrawn_calls += closed
                 has_work = interrupted = True
@@ -120,4 +131,4 @@ def _is_awaited(answer: Entry, open_calls: list[str], calls: dict[str, tuple[str
         return unconfirmed
     if unconfirmed:
         raise InvalidRequest(f"{where}.{id_field}: {call_id} needs a user.tool_confirmation before its result.")
-    return open_call("result", call_id) in open_calls
+    return open_call("worker" if answer.type == "user.tool_result" else "result", call_id) in open_calls

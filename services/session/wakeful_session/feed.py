@@ -24,6 +24,7 @@ class Follower:
     def __init__(self, database: Database, session_id: str, position: int, wants_previews: bool) -> None:
         self.position = position
         self.wants_previews = wants_previews
+        self.saw_foreign_turn = False  # It read the start of one from the log, and not from this replica's memory.
         self.end: Literal["archived", "deleted", "shutdown"] | None = None
         self._database = database
         self._session_id = session_id
@@ -77,6 +78,7 @@ class Follower:
             unread = log.Selection(head["key"], self.position, head["length"])
             events, more = await log.read(self._database, unread)
         self._behind |= more
+        self.saw_foreign_turn |= any(event.type == "session.status_running" for event in events)
         if head["archived"] and not more:
             self.end = "archived"
         return events
@@ -121,6 +123,9 @@ class Feed:
             followers.remove(follower)
             if not followers:
                 del self._followers[session_id]
+
+    def is_followed(self, session_id: str) -> bool:
+        return session_id in self._followers
 
     def publish(self, session_id: str, events: list[Event]) -> None:
         size = sum(len(event.body) + _ITEM_OVERHEAD_BYTES for event in events)

@@ -4,11 +4,24 @@ from datetime import timedelta
 
 import msgspec
 
-from wakeful.contracts.hands import Blob, Census, Checkpoint, Hand, NewCheckpoint, Notice, Recipe, StoredCheckpoint
+from wakeful.contracts.hands import (
+    Blob,
+    Census,
+    Checkpoint,
+    Hand,
+    Mount,
+    NewCheckpoint,
+    Notice,
+    Output,
+    Recipe,
+    StoredCheckpoint,
+)
+from wakeful.contracts.memory import Change, Sync
 from wakeful.contracts.session import LEASE_SECONDS
 from wakeful.database import Database
 from wakeful.errors import LeaseLost, Outdated, TooLarge
 from wakeful.jsontext import dumps, loads
+from wakeful_session import file_store, memories
 from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
 
@@ -90,8 +103,33 @@ class Hands:
         rows = await self.database.fetch(SQL["checkpoint_chain"], hand_id, last_id, after, _CHAIN_PAGE_BYTES)
         return [StoredCheckpoint(*row) for row in rows]
 
+    async def record_outputs(self, hand_id: str, outputs: list[Output], are_all: bool) -> None:
+        await file_store.record_outputs(self.database, hand_id, outputs, are_all)
+
+    async def get_mounts(self, hand_id: str) -> list[Mount]:
+        mounts = []
+        for row in await self.database.fetch(SQL["mounts"], hand_id):
+            document = loads(row["document"])
+            store = document.get("memory_store_id"), document.get("access") == "read_write"
+            mounts.append(Mount(row["id"], row["kind"], document["mount_path"], *store, document.get("size_bytes", 0)))
+        return mounts
+
+    async def read_mount(self, hand_id: str, mount_id: str, page: int) -> list[bytes]:
+        mount = await self.database.fetchrow(SQL["mount"], hand_id, mount_id)
+        return await file_store.page_of(self.database, mount["file_id"], page) if mount else []
+
+    async def sync_memory(self, hand_id: str, mount_id: str, since: int, changes: list[Change]) -> Sync:
+        async with self.database.transaction() as connection:
+            if not (mount := await connection.fetchrow(SQL["mount"], hand_id, mount_id)):
+                raise LeaseLost(f"The hand {hand_id} has ended, or has been passed on.")
+            document = loads(mount["document"])
+            store = mount["workspace"], document["memory_store_id"], mount["session_id"]
+            return await memories.sync(connection, *store, since, changes if document["access"] == "read_write" else [])
+
     async def collect(self) -> None:
         """Removes the checkpoints of deleted sessions, unless a fork needs them, and then the blobs that none names."""
+        await self.database.fetch(SQL["remove_expired_files"])
+        await self.database.fetch(SQL["end_work_tokens"])
         while await self._collect_hand():
             pass
         while await self._collect_blobs():

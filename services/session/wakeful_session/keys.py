@@ -45,7 +45,9 @@ class Keys:
         """The key and the workspace that it acts in: its own or, for the operator's, the one named."""
         return await self._database.fetchrow(
             """
-            SELECT role, environment_id, sha256, workspaces.key, workspaces.id, requests_per_minute
+            SELECT role, environment_id, sha256, workspaces.key, workspaces.id, requests_per_minute,
+                api_keys.id AS api_key_id, work_id,
+                (SELECT session_id FROM work_items WHERE work_items.id = work_id)
             FROM api_keys JOIN workspaces ON workspaces.key = coalesce(
                 (SELECT key FROM workspaces WHERE id = $2 AND role = 'operator'), workspace
             )

@@ -7,12 +7,12 @@ from wakeful import events
 from wakeful.events import SIDE_RESULT_TYPES, STATUS_AFTER, USAGE_TYPES, Entry, answered_call
 from wakeful.jsontext import Json
 
-# An open call waits for a client's confirmation, a client's result, or the end of an `execute` or a job.
-Need = Literal["confirmation", "result", "execution", "job"]
+# An open call waits for a client's confirmation, a client's or a worker's result, or the end of an `execute` or a job.
+Need = Literal["confirmation", "result", "worker", "execution", "job"]
 
 FORKED_IN_MID_TURN = "forked"  # A stop reason that only the row has, so that `wake` goes on with the turn.
 
-INBOX_TYPES = ("user.message", "user.interrupt", "signal")
+INBOX_TYPES = ("user.message", "system.message", "user.interrupt", "signal")
 
 # Merely starting a model request is not progress: the reply may be what kills the harness.
 _PROGRESS_TYPES = (
@@ -37,11 +37,11 @@ def calls_needing(open_calls: list[str], *needs: Need) -> list[str]:
 
 
 def awaiting_client(open_calls: list[str]) -> list[str]:
-    return calls_needing(open_calls, "confirmation", "result")
+    return calls_needing(open_calls, "confirmation", "result", "worker")
 
 
 def answers_for(call_id: str) -> list[str]:
-    return [open_call("confirmation", call_id), open_call("result", call_id)]
+    return [open_call("confirmation", call_id), open_call("result", call_id), open_call("worker", call_id)]
 
 
 @dataclass
@@ -68,10 +68,12 @@ def project(entries: list[Entry]) -> Projection:
                     result.opened.append(open_call("confirmation", entry.id))
                 if entry.type == "agent.custom_tool_use" and body["evaluated_permission"] != "deny":
                     result.opened.append(open_call("result", entry.id))
+                if events.is_for_worker(body) and body["evaluated_permission"] != "deny":
+                    result.opened.append(open_call("worker", entry.id))
             case "agent.tool_result" | "agent.mcp_tool_result" if body["is_error"]:
                 result.closed += answers_for(answered_call(body))
-            case "user.custom_tool_result":
-                result.closed += answers_for(body["custom_tool_use_id"])
+            case "user.custom_tool_result" | "user.tool_result":
+                result.closed += answers_for(answered_call(body))
             case "user.tool_confirmation" if body["result"] == "deny":
                 result.closed += answers_for(body["tool_use_id"])
             case "user.tool_confirmation":

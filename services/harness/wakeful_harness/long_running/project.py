@@ -29,6 +29,7 @@ class Project(Struct, frozen=True):
     attempts: dict[str, int] = {}  # since each last passed
     reopenings: dict[str, int] = {}
     troubles: dict[str, str] = {}  # why each does not pass
+    dropped: dict[str, str] = {}  # descriptions of those that had failed, and that the last plan left out
     good_commit: str = ""
     is_all_checked: bool = False  # at that commit
     reports: tuple[str, ...] = ()  # of the last review
@@ -74,8 +75,6 @@ class Project(Struct, frozen=True):
         return self
 
     def after_step(self, label: str, result: Json) -> "Project":
-        if self.is_paused:
-            return self
         if "notice" in result and self.restarts < _MAX_RESTARTS:  # The app that we were checking went with the sandbox.
             return replace(self, findings={}, restarts=self.restarts + 1)
         return replace(
@@ -114,4 +113,7 @@ class Project(Struct, frozen=True):
         }
         passing = tuple(id for id in self.passing if id in kept)
         troubles = {id: why for id, why in self.troubles.items() if id in kept}
-        return replace(self, features=planned, passing=passing, troubles=troubles, attempts={}, reopenings={})
+        dropped = {id: self.features[id]["description"] for id in self.troubles if id not in planned}
+        return replace(
+            self, dropped=dropped, features=planned, passing=passing, troubles=troubles, attempts={}, reopenings={}
+        )

@@ -37,8 +37,12 @@ class Review:
         listing = steps.read_list()
         if project.stage == "planning":
             self._features = self._accept_plan(listing.ok, listing.text)
+            if project.features and (revision := features.changes(listing.text, project.features)):
+                self._reports.append(f"The plan was revised: {revision}.")
         if uncommitted and project.reminders < _REMINDERS_TO_COMMIT:
-            raise Unfinished(f"This is not committed. Commit it, remove it or have git ignore it:\n{uncommitted}")
+            raise Unfinished(
+                f"This is not committed to a branch. Commit it, remove it or have git ignore it:\n{uncommitted}"
+            )
         steps.end_agents_processes()
         if uncommitted:
             steps.commit_leftovers()

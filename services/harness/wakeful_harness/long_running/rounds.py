@@ -11,7 +11,7 @@ from wakeful_harness.long_running.project import Project, Stage
 from wakeful_harness.long_running.review import Review, Unfinished
 from wakeful_harness.long_running.steps import Halt, Pending, Steps
 from wakeful_harness.plan import Plan, tell
-from wakeful_harness.policies import helpers
+from wakeful_harness.policies import helpers, waiting
 from wakeful_harness.thread import stop
 
 MAX_ATTEMPTS = 3
@@ -36,20 +36,27 @@ def begin(plan: Plan) -> list[Entry]:
     ]
 
 
+def is_under_way(plan: Plan) -> bool:
+    project = plan.state.project
+    return bool(
+        project and project.stage in ("planning", "coding") and toolset.harness_of(plan.session.agent) == LONG_RUNNING
+    )
+
+
 def review(plan: Plan) -> list[Entry]:
     state, project = plan.state, plan.state.project
-    if not project or project.is_paused or project.stage not in ("planning", "coding") or state.side_calls("project"):
-        return []
-    if not plan.is_at_rest or toolset.harness_of(plan.session.agent) != LONG_RUNNING:
+    if not project or project.is_paused or state.side_calls("project") or not (is_under_way(plan) and plan.is_at_rest):
         return []
     if checker := state.helper:
         if not (verdict := helpers.verdict_of(plan, checker)):
             return []
         checked = entry("project.checked", ok=verdict["result"] == "satisfied", text=verdict["explanation"])
         return [checked, *helpers.close(checker)]
-    if jobs := state.side_calls("job"):
+    if (jobs := state.side_calls("job")) and project.reminders:
         return [entry("call.cancelled", tool_use_id=job.id) for job in jobs if not job.cancelled]
     try:
+        if jobs:
+            raise Unfinished(waiting.reminder(state))
         steps = Steps(project.findings, _directory(plan), plan.session.thread.id)
         reviewed = Review(project, steps, _max_attempts(plan)).run()
     except Pending as pending:
@@ -82,7 +89,11 @@ def _what_next(plan: Plan, project: Project) -> list[Entry]:
         f"- {id}: {project.features[id]['description']}\n  {why}" for id, why in _stuck(plan, project).items()
     )
     report = f"{len(project.passing)} of {len(project.features)} features pass. These are stuck:\n{stuck}"
-    closing = events.text_content(report if stuck else f"All {len(project.features)} features pass.")
+    dropped = "".join(f"\n- {id}: {description}" for id, description in project.dropped.items())
+    report = report if stuck else f"All {len(project.features)} features pass."
+    closing = events.text_content(
+        report + (f"\nThese had failed, and were removed from the plan:{dropped}" if dropped else "")
+    )
     return [_progress(plan, project, "stuck" if stuck else "finished"), entry("agent.message", content=closing)]
 
 
@@ -132,7 +143,7 @@ def _requests(plan: Plan) -> str:
 
 
 def _directory(plan: Plan) -> str:
-    mounted = plan.session.repositories
+    mounted = [each["mount_path"] for each in plan.session.resources if each["type"] == "github_repository"]
     return str(toolset.options(plan.session.agent).get("directory", mounted[0] if len(mounted) == 1 else "/workspace"))
 
 

@@ -23,6 +23,13 @@ _GIT = (
 )
 _IS_OWN_REPOSITORY = '[ "$(git rev-parse --show-toplevel 2>/dev/null)" = "$(pwd -P)" ]'
 _CLEAR_LOCK = 'rm -f "$(git rev-parse --git-dir)/index.lock"'  # The context's processes have been ended.
+_STASH = f"{_GIT} stash push -q -u -m 'Left by checks'"
+_FINGERPRINT = f"git rev-parse HEAD; git diff HEAD | git hash-object --stdin; {_GIT} status --porcelain | head -n 50"
+# By the mark that they inherit, which finds daemons too. A client's processes are left alone.
+_END_PROCESSES = (
+    "for each in $(grep -lz ^WAKEFUL_SHELL= /proc/[0-9]*/environ 2>/dev/null); do"
+    ' grep -qzxE "WAKEFUL_SHELL=(client|project)" "$each" || kill -9 "${each//[^0-9]/}"; done 2>/dev/null; true'
+)
 _COMMIT = f"{_GIT} add -A && {{{{ git diff --cached --quiet || {_GIT} commit -qm {{message}}; }}}}"
 
 
@@ -46,7 +53,9 @@ class Steps:
     def survey(self) -> tuple[str, str]:
         """The last commit, and what is uncommitted."""
         head = "git rev-parse -q --verify HEAD || echo none"
-        script = f"if {_IS_OWN_REPOSITORY}; then {head}; {_GIT} status --porcelain | head -n 20; else echo none; fi"
+        detached = "git symbolic-ref -q HEAD >/dev/null || echo '(HEAD is detached)'"
+        looking = f"{head}; {detached}; {_GIT} status --porcelain | head -n 20"
+        script = f"if {_IS_OWN_REPOSITORY}; then {looking}; else echo none; fi"
         commit, _, changes = self._needed("git survey", script).partition("\n")
         return (
             ("", changes or "(there is no commit in this folder)") if commit == "none" else (commit, changes.rstrip())
@@ -68,22 +77,36 @@ class Steps:
     def end_agents_processes(self) -> None:
         """A server that it left running would answer our checks with whatever code it had loaded."""
         self._step("stop agent", "bash", {"restart": True}, self._agents_lane)
+        self._needed("end agent", _END_PROCESSES)
 
     def start_app(self) -> Finding:
         script = "if [ -x init.sh ]; then ./init.sh; else bash init.sh; fi"
         return self._step("start app", "bash", {"restart": True, "command": self._in_directory(script)}, "app")
 
     def stop_app(self) -> None:
-        for lane in ("app", "check"):
-            self._step(f"stop {lane}", "bash", {"restart": True}, lane)
+        self._step("stop check", "bash", {"restart": True}, "check")
+        self._needed("end app", _END_PROCESSES)
 
     def check(self, id: str, feature: Json) -> Finding:
-        label = f"check {id}"
         if command := feature.get("verify"):
-            return self._step(
-                label, "bash", {"command": self._in_directory(f"bash -c {shlex.quote(command)}")}, "check"
-            )
-        self._step(f"clear {id}", "bash", {"restart": True}, "check")  # of the last checker's shell and browser
+            verifying = {"command": self._in_directory(f"bash -c {shlex.quote(command)}")}
+            return self._step(f"check {id}", "bash", verifying, "check")
+        for label in (f"check {id}", f"check {id} again"):
+            before = self._needed(f"before {label}", _FINGERPRINT)
+            finding = self._ask_checker(label, feature)
+            if (after := self._needed(f"after {label}", _FINGERPRINT)) == before:
+                return finding
+            self._needed(f"git undo {label}", f"{_STASH} && {_GIT} reset -q --hard {shlex.quote(before.split()[0])}")
+            if not finding.ok:
+                return finding
+        changed = after.split("\n", 2)[-1]
+        return Finding(
+            False,
+            f"Twice, files changed while it was checked. If the app writes them, have git ignore them:\n{changed}",
+        )
+
+    def _ask_checker(self, label: str, feature: Json) -> Finding:
+        self._step(f"clear for {label}", "bash", {"restart": True}, "check")  # the last checker's shell and browser
         if label not in self._findings:
             described = json.dumps({name: feature[name] for name in ("description", "steps")}, ensure_ascii=False)
             brief = texts.text("check").format(directory=self._directory, feature=described)
@@ -92,11 +115,13 @@ class Steps:
 
     def commit_leftovers(self) -> None:
         commit = _COMMIT.format(message=shlex.quote("Save work that was left uncommitted"))
-        self._needed("git leftovers", f"{{ {_IS_OWN_REPOSITORY} || git init -q; }} && {_CLEAR_LOCK} && {commit}")
+        on_branch = f'git symbolic-ref -q HEAD || {_GIT} checkout -qB "wakeful/work-$(git rev-parse --short HEAD)"'
+        prepare = f"{{ {_IS_OWN_REPOSITORY} || git init -q; }} && {_CLEAR_LOCK} && {{ {on_branch}; }}"
+        self._needed("git leftovers", f"{prepare} && {commit}")
 
     def set_aside_traces(self) -> None:
         """What the checks wrote is not part of the work. It is stashed, in case a person wrote some of it."""
-        self._needed("git stash", f"{_CLEAR_LOCK} && {_GIT} stash push -q -u -m 'Left by checks'")
+        self._needed("git stash", f"{_CLEAR_LOCK} && {_STASH}")
 
     def roll_back(self, commit: str, branch: str) -> bool:
         script = f"git cat-file -e {commit} && {_GIT} branch -f {branch} HEAD && {_GIT} reset -q --hard {commit}"

@@ -91,7 +91,7 @@ def submit_result(plan: Plan, call: Call, asked: Submission) -> list[Entry]:
 def report_to_parent(plan: Plan) -> list[Entry]:
     """A parent is never left waiting for a worker that stops without `submit_result`."""
     state = plan.state
-    for worker in state.threads.values() if len(state.threads) > 1 and not state.interrupted else ():
+    for worker in state.threads.values():
         if not worker.owes_result or worker.status != "running" or worker.request_id or state.calls_of(worker):
             continue
         if worker.interrupted or worker.ending:

@@ -4,8 +4,9 @@ from wakeful import events
 from wakeful.events import Entry, entry
 from wakeful.jsontext import Json
 from wakeful_harness import texts
+from wakeful_harness.long_running import rounds
 from wakeful_harness.plan import Plan, tell
-from wakeful_harness.policies import helpers
+from wakeful_harness.policies import helpers, waiting
 from wakeful_harness.state import Outcome
 from wakeful_harness.thread import Thread
 
@@ -15,10 +16,12 @@ def grade(plan: Plan) -> list[Entry]:
     if not (outcome := state.outcome):
         return []
     grader = state.helper if outcome.evaluation_id else None
-    if state.interrupted and all(thread.status == "idle" for thread in state.threads.values()):
+    if outcome.is_interrupted and all(each.status == "idle" for each in (state.primary, grader) if each):
         return _end(outcome, grader, {"result": "interrupted", "explanation": "The user interrupted."})
-    if not plan.is_at_rest or (state.is_being_checked and not grader):
+    if not plan.is_at_rest or (not grader and (state.is_being_checked or rounds.is_under_way(plan))):
         return []
+    if not grader and state.side_calls("job") and not outcome.was_reminded:
+        return [entry("outcome.reminded"), tell(state.primary, f"[{waiting.reminder(state)}]")]
     if not grader:
         definition = outcome.definition
         brief = texts.text("grade").format(
@@ -27,12 +30,8 @@ def grade(plan: Plan) -> list[Entry]:
         return [_span("start", outcome), *helpers.start("grader", brief)]
     if not (verdict := helpers.verdict_of(plan, grader)):
         return [_span("ongoing", outcome)] if grader.spent["output_tokens"] > outcome.reported_tokens else []
-    if verdict["result"] != "needs_revision":
-        return _end(outcome, grader, verdict)
-    is_last = outcome.iteration + 1 >= outcome.definition["max_iterations"]
-    ending = _end(outcome, grader, verdict | {"result": "max_iterations_reached"} if is_last else verdict)
-    feedback = texts.text("last_revision" if is_last else "revise").format(explanation=verdict["explanation"])
-    return [*ending, tell(state.primary, feedback)]
+    is_last = verdict["result"] == "needs_revision" and outcome.iteration + 1 >= outcome.definition["max_iterations"]
+    return _end(outcome, grader, verdict | {"result": "max_iterations_reached"} if is_last else verdict)
 
 
 def _end(outcome: Outcome, grader: Thread | None, verdict: Json) -> list[Entry]:

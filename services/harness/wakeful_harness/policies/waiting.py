@@ -9,8 +9,10 @@ from wakeful import events
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import InvalidRequest
 from wakeful.events import PRIMARY, Entry, entry, on_thread
+from wakeful_harness import texts
 from wakeful_harness.calls import Call, Wait
 from wakeful_harness.plan import Plan
+from wakeful_harness.state import State
 
 MAX_JOBS = 8
 MAX_JOB_MS = 24 * 3600 * 1000
@@ -79,3 +81,8 @@ def job(plan: Plan, call: Call, asked: Job) -> list[Entry]:
     input = {"command": asked.command, "timeout_ms": asked.timeout_ms}
     (started,) = on_thread(call.thread, [entry("job.tool_use", name="job", input=input, hand=asked.hand)])
     return [started, call.answered(f"The job {started.id} has started. You will get its output when it ends.")]
+
+
+def reminder(state: State) -> str:
+    """For an agent whose work is about to be checked."""
+    return texts.text("jobs_running").format(jobs=", ".join(job.id for job in state.side_calls("job")))

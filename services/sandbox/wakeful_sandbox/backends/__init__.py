@@ -7,7 +7,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from wakeful.contracts.hands import Recipe, Resources
 from wakeful.errors import InvalidRequest, SetupError
@@ -67,6 +67,13 @@ class Backend(ABC):
 
     async def prune(self, wanted: Callable[[list[str]], Awaitable[list[str]]]) -> None:  # noqa: B027
         """Removes the templates of recipes that are no longer used. `wanted` filters their keys."""
+
+    async def write_read_only(self, box_id: str, folder: str, archive: IO[bytes]) -> None:
+        """Unpacks a tar of ours, which has only files and folders, where nothing in the box can change them."""
+        raise BoxFailed("its backend cannot mount files, skills or read-only memory stores")
+
+    async def remove_read_only(self, box_id: str, paths: list[str]) -> None:  # noqa: B027
+        """Each is a file or a folder that `write_read_only` may have written."""
 
     @abstractmethod
     async def create(self, box_id: str, template: str, limits: Limits) -> None:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from wakeful_sandbox.backends import program
-from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS, SCRATCH
+from wakeful_sandbox.hand.results import MEMORY, PACKAGES, READ_ONLY_FOLDERS, SAVED_FOLDERS, SCRATCH
 
 NOBODY = 65534
 
@@ -65,9 +65,10 @@ def command(
         *_system_mounts(data_dir),
         *(word for name in ETC_FILES for word in ("--ro-bind", f"{source}/etc/{name}", f"/etc/{name}")),
         *(word for name, inside in FOLDERS.items() for word in ("--bind", f"{source}/files/{name}", inside)),
+        *(word for inside in READ_ONLY_FOLDERS for word in ("--ro-bind", f"{source}/mounts{inside}", inside)),
         *("--ro-bind" if packages else "--bind", str(packages_source), PACKAGES),
         *("--proc", "/proc", "--dev", "/dev", "--symlink", "/tmp", "/var/tmp"),
-        *(*memory_folder, "/dev/shm", *memory_folder, SCRATCH),
+        *(*memory_folder, "/dev/shm", *memory_folder, SCRATCH, *memory_folder, MEMORY),
         *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"),
     ]
     return [*outer, bwrap, *arguments, *inner, *program.COMMAND, str(listener), box.name]

@@ -18,6 +18,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from wakeful.contracts.hands import Recipe
 from wakeful.errors import InvalidRequest, SetupError
@@ -26,6 +27,7 @@ from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful_sandbox import installers
 from wakeful_sandbox.backends import Backend, BoxFailed, Limits, Workshop, bubblewrap, cause_of_exit, cgroups, program
+from wakeful_sandbox.hand.results import READ_ONLY_FOLDERS
 from wakeful_sandbox.link import first_dial
 
 _APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -110,6 +112,16 @@ class LocalBackend(Backend):
             except (FileNotFoundError, BlockingIOError):
                 raise ConnectionRefusedError from None
             await asyncio.get_running_loop().create_connection(lambda: wire, sock=connection.dup())
+
+    async def write_read_only(self, box_id: str, folder: str, archive: IO[bytes]) -> None:
+        unpack = ["tar", "-xpf", "-", "--no-same-owner", "-C", f"{self._boxes / box_id}/mounts{folder}"]
+        ended = await asyncio.to_thread(subprocess.run, unpack, stdin=archive, capture_output=True)
+        if ended.returncode and _pid_of(self._boxes / box_id):
+            raise BoxFailed(f"a mount could not be written: {ended.stderr.decode(errors='replace')[-300:]}")
+
+    async def remove_read_only(self, box_id: str, paths: list[str]) -> None:
+        listed = "".join(f"{self._boxes / box_id}/mounts{path}\0" for path in paths).encode()
+        await asyncio.to_thread(subprocess.run, ["xargs", "-0", "rm", "-rf"], input=listed, capture_output=True)
 
     async def why_gone(self, box_id: str) -> str | None:
         box = self._boxes / box_id
@@ -210,6 +222,10 @@ def _lay_out(box: Path, template: Path | None) -> None:
         (box / "files" / name).mkdir(exist_ok=True)
         if os.geteuid() == 0:
             os.chown(box / "files" / name, bubblewrap.NOBODY, bubblewrap.NOBODY)
+    for folder in READ_ONLY_FOLDERS:
+        (mounted := Path(f"{box}/mounts{folder}")).mkdir(parents=True)
+        for path in (mounted, *mounted.parents[: folder.count("/")]):
+            path.chmod(0o755)
     (box / "etc").mkdir()
     for name, content in bubblewrap.ETC_FILES.items():
         (box / "etc" / name).write_text(content)

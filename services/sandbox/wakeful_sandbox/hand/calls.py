@@ -33,7 +33,7 @@ class _Call:
 
 @dataclass
 class _Lane:
-    shell: Shell = field(default_factory=Shell)
+    shell: Shell
     browser: Browser = field(default_factory=Browser)
     open_calls: list[_Call] = field(default_factory=list)
 
@@ -83,7 +83,9 @@ class Calls:
     def _admit(self, request: Json) -> None:
         tool = self._table.get(request["name"])
         call = self._calls[request["id"]] = _Call(request["position"], bool(tool and tool.reads_only))
-        lane = self._lanes[request["lane"]] = self._lanes.pop(request["lane"], _Lane())  # The last used comes last.
+        lane = self._lanes[request["lane"]] = self._lanes.pop(
+            request["lane"], _Lane(Shell(request["lane"]))
+        )  # The last used comes last.
         # Calls that only read run side by side. Any other keeps its place, since models rely on that.
         lane.open_calls = [each for each in lane.open_calls if not each.result.done()]
         earlier = [each.result for each in lane.open_calls if not (each.reads_only and call.reads_only)]

@@ -9,6 +9,10 @@ Json = dict[str, Any]
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
 SAVED_FOLDERS = (WORKSPACE, HOME, "/tmp", "/mnt/user", "/mnt/session/outputs")
+# Only the sandbox service writes these two. Skills and read-only memory stores are links into the second.
+UPLOADS, LIBRARY = READ_ONLY_FOLDERS = ("/mnt/session/uploads", "/mnt/library")
+MARKS = f"{LIBRARY}/.mounted"  # A file for each mount that is complete, which holds its path.
+MEMORY = "/mnt/memory"  # Not saved with the rest: it is filled from the stores.
 PACKAGES = "/opt/packages"  # Where an environment's packages are installed, other than by apt.
 SCRATCH = "/run/wakeful"
 

@@ -37,7 +37,8 @@ _WRAPPER = (
 
 
 class Shell:
-    def __init__(self, saves_long_output: bool = True) -> None:
+    def __init__(self, name: str, saves_long_output: bool = True) -> None:
+        self._name = name
         self._saves_long_output = saves_long_output
         self._bash: _Bash | None = None
         self._ended: list[processes.Process] = []  # Shells that have exited, whose jobs may run on.
@@ -49,7 +50,7 @@ class Shell:
         if self._bash and self._bash.process.exited.is_set():
             notice = "[The shell had ended since the last call. This ran in a new one.]\n"
             self._discard()
-        bash = self._bash = self._bash or _Bash()
+        bash = self._bash = self._bash or _Bash(self._name)
         folder = tempfile.mkdtemp(dir=SCRATCH)
         try:
             with open(f"{folder}/command", "wb") as file:
@@ -100,10 +101,11 @@ class Shell:
 
 
 class _Bash:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         self.process = processes.spawn(
             processes.BASH,
             cwd=WORKSPACE,
+            env={**os.environ, "WAKEFUL_SHELL": name},
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

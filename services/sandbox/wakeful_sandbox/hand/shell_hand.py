@@ -10,10 +10,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NoReturn
 
-from . import egress, processes, repositories
+from . import egress, mounts, processes, repositories
 from .disk import DiskLimit
 from .environment import Environment, configure_mirrors
 from .live import Live
+from .memory import Memory
 from .results import HOME, SAVED_FOLDERS, Json
 from .server import Hand
 from .shell import Shell
@@ -37,7 +38,8 @@ class ShellHand(Hand):
         self._environment = Environment()
         self._disk: DiskLimit | None = None
         self._preparation = Live()
-        self._operations.update(prepare=self._prepare, forward=self._forward)
+        self._memory = Memory()
+        self._operations.update(prepare=self._prepare, forward=self._forward, mount=self._mount, memory=self._remember)
 
     async def serve(self, listener: socket.socket, key: bytes = b"") -> NoReturn:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, processes.reap)
@@ -74,11 +76,21 @@ class ShellHand(Hand):
         self._uplink.prefer(stream.wire)
         self._configure(request)
         await self._furnish({**request, "repositories": []})
-        result = await Shell(saves_long_output=False).run(
+        result = await Shell("setup", saves_long_output=False).run(
             request["script"], "setup", request["timeout"], asyncio.Event(), self._preparation
         )
         await processes.end_all(_GRACE_SECONDS)
         return {**result, "text": f"{result['text']}\n{await self._trouble()}".strip()}
+
+    async def _mount(self, request: Json, _: Stream) -> Json:
+        def mount() -> Json:
+            self._memory.keep_only(request["memory"])
+            return {**mounts.link(request["links"]), "skills": mounts.skills_of(request["repositories"])}
+
+        return await self._checkpoints.in_worker(mount)
+
+    async def _remember(self, request: Json, _: Stream) -> Json:
+        return await self._checkpoints.in_worker(self._memory.answer, request)
 
     async def _forward(self, request: Json, stream: Stream) -> None:
         try:

@@ -9,11 +9,12 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
 from wakeful.toolset import enabled_tools
-from wakeful_session.api.agent_options import Model, ModelField, Multiagent, Options, check_options
+from wakeful_session.api.agent_options import ModelField, Multiagent, Options, check_options
 from wakeful_session.api.fields import (
     Body,
     Description,
     Host,
+    Id,
     MetadataPatch,
     Name,
     NotBlank,
@@ -170,39 +171,82 @@ def _check_mcp_pairs(agent: Json) -> None:
             raise InvalidRequest(f"mcp_servers: `{name}` needs exactly one server here and one mcp_toolset in `tools`.")
 
 
+class SkillReference(Body):
+    type: Literal["custom", "anthropic"]
+    skill_id: Id
+    version: Id | None = None
+
+
 Tool = Annotated[Toolset | McpToolset | CustomTool, Field(discriminator="type")]
 
 
-class _AgentFields(Body):
-    description: Description | None = None
-    system: Annotated[str, StringConstraints(max_length=100_000)] | None = None
+class ToolFields(Body):
+    """What an update of a session can change."""
+
     tools: Annotated[list[Tool], Field(max_length=256), AfterValidator(_check_tools)] | None = None
-    metadata: MetadataPatch = None
     mcp_servers: Annotated[list[McpServer], Field(max_length=20)] | None = None
-    skills: Annotated[list[Json] | None, unsupported("skills")] = None
+
+    def applied_to(self, current: Json) -> Json:
+        document = current | self._changes(current)
+        _check_mcp_pairs(document)
+        check_options(document)
+        return document
+
+    def _changes(self, current: Json) -> Json:
+        changes = {
+            "tools": [tool.normalised() for tool in self.tools or ()],
+            "mcp_servers": [server.model_dump() for server in self.mcp_servers or ()],
+        }
+        return self._given(changes)
+
+    def _given(self, changes: Json) -> Json:
+        return {field: value for field, value in changes.items() if field in self.model_fields_set}
+
+
+class _Overridable(ToolFields):
+    model: ModelField | None = None
+    system: Annotated[str, StringConstraints(max_length=100_000)] | None = None
+    skills: Annotated[list[SkillReference], Field(max_length=500)] | None = None
+
+    @model_validator(mode="after")
+    def _keeps_name_and_model(self) -> Self:
+        for required in {"name", "model"} & self.model_fields_set:
+            if getattr(self, required) is None:
+                raise ValueError(f"{required}: cannot be cleared")
+        return self
+
+    def _changes(self, current: Json) -> Json:
+        changes = {
+            "model": self.model and self.model.normalised(current["model"]),
+            "system": self.system or None,
+            "skills": [skill.model_dump() | {"version": skill.version or "latest"} for skill in self.skills or ()],
+        }
+        return super()._changes(current) | self._given(changes)
+
+
+class AgentWithOverrides(_Overridable):
+    type: Literal["agent_with_overrides"]
+    id: Id
+    version: Version | None = None
+
+
+class _AgentFields(_Overridable):
+    name: Name | None = None
+    description: Description | None = None
+    metadata: MetadataPatch = None
     multiagent: Multiagent = None
     wakeful: Options | None = None
     execution_identity: Annotated[Json | None, unsupported("AWS execution roles", _SERVICE_ACCOUNT)] = None
 
-    def _applied_to(self, current: Json, name: str | None, model: Model | None) -> Json:
-        document = current | {"metadata": merge_metadata(current["metadata"], self.metadata)}
-        if name:
-            document["name"] = name
-        if model:
-            document["model"] = model.normalised(current["model"])
-        for text_field in {"description", "system"} & self.model_fields_set:
-            document[text_field] = getattr(self, text_field) or None
-        if "tools" in self.model_fields_set:
-            document["tools"] = [tool.normalised() for tool in self.tools or ()]
-        if "mcp_servers" in self.model_fields_set:
-            document["mcp_servers"] = [server.model_dump() for server in self.mcp_servers or ()]
-        if "multiagent" in self.model_fields_set:
-            document["multiagent"] = self.multiagent and self.multiagent.model_dump()
-        if "wakeful" in self.model_fields_set:
-            document["wakeful"] = self.wakeful.normalised() if self.wakeful else {}
-        _check_mcp_pairs(document)
-        check_options(document)
-        return document
+    def _changes(self, current: Json) -> Json:
+        changes = {
+            "name": self.name,
+            "description": self.description or None,
+            "metadata": merge_metadata(current["metadata"], self.metadata),
+            "multiagent": self.multiagent and self.multiagent.model_dump(),
+            "wakeful": self.wakeful.normalised() if self.wakeful else {},
+        }
+        return super()._changes(current) | self._given(changes)
 
 
 class AgentCreate(_AgentFields):
@@ -222,20 +266,8 @@ class AgentCreate(_AgentFields):
             "multiagent": None,
             "execution_identity": _SERVICE_ACCOUNT,
         }
-        return self._applied_to(blank, self.name, self.model)
+        return self.applied_to(blank)
 
 
 class AgentUpdate(_AgentFields):
-    name: Name | None = None
-    model: ModelField | None = None
     version: Version | None = None
-
-    @model_validator(mode="after")
-    def _keeps_name_and_model(self) -> Self:
-        for required in {"name", "model"} & self.model_fields_set:
-            if getattr(self, required) is None:
-                raise ValueError(f"{required}: cannot be cleared")
-        return self
-
-    def applied_to(self, current: Json) -> Json:
-        return self._applied_to(current, self.name, self.model)

@@ -10,6 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from wakeful.settings import Settings
+from wakeful.tasks import in_background, repeat
 from wakeful_session.api import (
     agents,
     control,
@@ -17,15 +18,23 @@ from wakeful_session.api import (
     environments,
     errors,
     events,
+    files,
     forks,
     hands,
     log_routes,
+    memories,
+    memory_stores,
+    memory_versions,
+    models,
     ports,
-    repositories,
+    retention,
+    session_resources,
     sessions,
+    skills,
     tenancy,
     threads,
     vaults,
+    work,
 )
 from wakeful_session.api.caller import Backstage, Peers
 from wakeful_session.service import Sessions
@@ -49,9 +58,16 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         ports,
         agents,
         environments,
-        repositories,
+        work,
+        session_resources,
+        files,
+        skills,
+        models,
         vaults,
         credentials,
+        memory_stores,
+        memories,
+        memory_versions,
         tenancy,
     ):
         app.include_router(module.router)
@@ -93,8 +109,10 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
+    backstage = app.state.backstage
     try:
-        yield
+        async with in_background(repeat(lambda: retention.delete_expired(backstage), pause=600)):
+            yield
     finally:
         app.state.sessions.begin_shutdown()
         server.should_exit = True

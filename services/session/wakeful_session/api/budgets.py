@@ -25,4 +25,6 @@ class Budget(Body):
 
 def of_new_session(settings: Settings, asked: Budget | None) -> int | None:
     default = settings.session_budget_usd
-    return asked.max_list_cost.microdollars if asked else default and round(default * 100) * MICRODOLLARS_PER_CENT
+    if asked:
+        return asked.max_list_cost.microdollars
+    return round(default * 100) * MICRODOLLARS_PER_CENT if default else None

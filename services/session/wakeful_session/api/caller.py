@@ -91,9 +91,12 @@ class _Caller:
     def workspace(self) -> int:
         return int(self.key["key"])
 
-    async def commit(self, change: Callable[[Transaction], Awaitable[object]]) -> Response:
-        """Runs `change`, which returns the response's body, unless this request has been made before."""
-        key = await self._idempotency_key()
+    async def commit(self, change: Callable[[Transaction], Awaitable[object]], upload: bytes = b"") -> Response:
+        """Runs `change`, which returns the response's body, unless this request has been made before.
+
+        `upload` stands for a body that was too large to keep.
+        """
+        key = await self._idempotency_key(upload)
         async with self.backstage.transaction(self.workspace) as transaction:
             connection = transaction.connection
             response = await key.reserve(connection) if key else None
@@ -111,14 +114,14 @@ class _Caller:
         async with self.request.app.state.peer_slots:
             return await self.commit(change)
 
-    async def _idempotency_key(self) -> idempotency.Key | None:
+    async def _idempotency_key(self, upload: bytes) -> idempotency.Key | None:
         value = self.request.headers.get("idempotency-key")
         if value is None or not isinstance(self.request, Request) or self.request.method != "POST":
             return None
         if not 0 < len(value) <= _MAX_KEY_LENGTH:
             raise InvalidRequest(f"Idempotency-Key: must have 1 to {_MAX_KEY_LENGTH} characters.")
         # Keyed, because the body may hold a secret that a plain hash would let someone guess at.
-        asked = self.request.scope["raw_path"] + b"\n" + await self.request.body()
+        asked = self.request.scope["raw_path"] + b"\n" + (upload or await self.request.body())
         return idempotency.Key(self.workspace, value, hmac.digest(self.request.app.state.hmac_key, asked, "sha256"))
 
 
@@ -160,11 +163,13 @@ class Route(APIRoute):
         async def guarded(original: Request) -> Response:
             request = _JsonRequest(original.scope, original.receive)
             await admit(request, request.method, self.path, self.check_headers)
-            if request.method == "POST":
-                await request.read_within_limits()
-            return await handle(request)
+            return await self.with_body(request, handle) if request.method == "POST" else await handle(request)
 
         return guarded
+
+    async def with_body(self, request: "_JsonRequest", handle: Callable[[Request], Awaitable[Response]]) -> Response:
+        await request.read_within_limits()
+        return await handle(request)
 
     def check_headers(self, request: HTTPConnection) -> None:
         pass
@@ -183,6 +188,15 @@ class HostedRoute(Route):
             raise InvalidRequest("anthropic-version: this header is required.")
 
 
+class UploadRoute(HostedRoute):
+    """Files and skills, for which newer SDKs send no beta. A POST is a form, which its handler reads by `form_of`."""
+
+    beta = None
+
+    async def with_body(self, request: _JsonRequest, handle: Callable[[Request], Awaitable[Response]]) -> Response:
+        return await handle(request)
+
+
 async def admit(
     request: HTTPConnection, method: str, route: str, check_headers: Callable[[HTTPConnection], None] | None = None
 ) -> None:
@@ -194,6 +208,8 @@ async def admit(
         request.app.state.sessions.keys.count_request(key["key"], key["requests_per_minute"])
     if b"%00" in request.scope["raw_path"] + request.scope["query_string"]:
         raise InvalidRequest("The URL contains a NUL character.")
+    if key["environment_id"]:
+        await roles.check_reach(request.app.state.sessions.database, key, method, request.path_params)
 
 
 async def _authenticate(request: HTTPConnection) -> Record:

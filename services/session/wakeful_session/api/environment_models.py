@@ -17,7 +17,6 @@ from wakeful_session.api.fields import (
     Name,
     VariableName,
     merge_metadata,
-    unsupported_types,
 )
 
 MAX_ENV_BYTES = 100_000
@@ -62,7 +61,7 @@ class Limited(Body):
 
 
 class Config(Body):
-    type: Literal["cloud"]
+    type: Literal["cloud", "anthropic_cloud"]  # The official examples use both.
     networking: Annotated[Unrestricted | Limited, Field(discriminator="type")] | None = None
     packages: Packages | None = None
 
@@ -78,6 +77,22 @@ class Config(Body):
         if _packages(config) and not config["networking"].get("allow_package_managers", True):
             raise InvalidRequest("config.packages: with limited networking, `allow_package_managers` must be true.")
         return config
+
+
+class SelfHosted(Body):
+    type: Literal["self_hosted"]
+
+    def applied_to(self, _: Json) -> Json:
+        return {"type": self.type}
+
+
+def is_self_hosted(document: Json) -> bool:
+    return bool(document["config"]["type"] == "self_hosted")
+
+
+def networking_of(document: Json) -> Json:
+    """A worker's network is its own business. This then binds only the tools that run on the server."""
+    return dict(document["config"].get("networking", _NETWORKING["unrestricted"]))
 
 
 class SandboxResources(Body):
@@ -132,7 +147,7 @@ class EnvironmentUpdate(Body):
     description: Description | None = None
     metadata: MetadataPatch = None
     scope: Literal["organization"] | None = None
-    config: Annotated[Config | None, unsupported_types({"self_hosted": "self-hosted environments"})] = None
+    config: Annotated[Config | SelfHosted, Field(discriminator="type")] | None = None
     wakeful: SandboxOptions | None = None
 
     def applied_to(self, current: Json) -> Json:
@@ -144,7 +159,11 @@ class EnvironmentUpdate(Body):
         if "description" in self.model_fields_set:
             document["description"] = self.description
         if self.config:
+            if current["name"] and isinstance(self.config, SelfHosted) != is_self_hosted(current):
+                raise InvalidRequest("config.type: cannot be changed.", "invalid_config_type_change")
             document["config"] = self.config.applied_to(current["config"])
+        if self.wakeful and is_self_hosted(document):
+            raise InvalidRequest("wakeful: a self-hosted environment has no sandbox options.")
         if self.wakeful:
             document["wakeful"] = self.wakeful.applied_to(current.get("wakeful", {}))
         return document
@@ -164,4 +183,4 @@ def recipe_of(document: Json, workspace: int) -> Recipe:
 
 
 def _packages(config: Json) -> dict[str, list[str]]:
-    return {manager: names for manager, names in config["packages"].items() if names and manager != "type"}
+    return {manager: names for manager, names in config.get("packages", {}).items() if names and manager != "type"}

@@ -64,7 +64,10 @@ async def delete_environment(caller: Caller, environment_id: str) -> Response:
         await ENVIRONMENTS.lock(transaction, environment_id)
         connection = transaction.connection
         if user := await connection.fetchval(
-            "SELECT sessions.id FROM hands JOIN sessions ON key = holder WHERE hands.environment_id = $1 LIMIT 1",
+            """
+            SELECT sessions.id FROM hands JOIN sessions ON key = holder WHERE hands.environment_id = $1
+            UNION ALL SELECT id FROM sessions WHERE environment_id = $1 LIMIT 1
+            """,
             environment_id,
         ):
             raise InvalidRequest(

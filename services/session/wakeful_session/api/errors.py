@@ -18,18 +18,9 @@ logger = logging.getLogger(__name__)
 
 # Path segments of hosted routes that we do not serve.
 _UNSUPPORTED_ROUTES = {
-    "memory_stores": "memory stores",
-    "skills": "skills",
-    "files": "the Files API",
-    "deployments": "deployments",
-    "deployment_runs": "deployments",
-    "dreams": "dreams",
-    "webhooks": "webhooks",
     "tunnels": "tunnels",
-    "models": "the Models API",
     "messages": "the Messages API",
-    "resources": "adding a resource to a session",
-    "work": "self-hosted environments",
+    "workflow_runs": "workflows",
 }
 
 

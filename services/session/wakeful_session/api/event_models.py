@@ -10,13 +10,13 @@ from wakeful import media
 from wakeful.errors import InvalidRequest
 from wakeful.events import SIGNAL_NAME, Entry, entry
 from wakeful.ids import new_id
-from wakeful_session.api.fields import Body, Id, NotBlank, unsupported_types
+from wakeful_session.api.fields import Body, Id, NotBlank
 
 MAX_EVENTS_PER_REQUEST = 500
+MAX_RUBRIC_CHARACTERS = 262_144
 
 _DEFAULT_ITERATIONS = 3
 _BY_TYPE = Field(discriminator="type")
-_NO_FILES = unsupported_types({"file": "file sources (the Files API)"})
 
 
 class Text(Body):
@@ -41,14 +41,19 @@ class TextSource(Body):
     data: Annotated[str, NotBlank]
 
 
+class FileSource(Body):
+    type: Literal["file"]
+    file_id: Id
+
+
 class Image(Body):
     type: Literal["image"]
-    source: Annotated[Base64Source | UrlSource, _BY_TYPE, _NO_FILES]
+    source: Annotated[Base64Source | UrlSource | FileSource, _BY_TYPE]
 
 
 class Document(Body):
     type: Literal["document"]
-    source: Annotated[Base64Source | UrlSource | TextSource, _BY_TYPE, _NO_FILES]
+    source: Annotated[Base64Source | UrlSource | TextSource | FileSource, _BY_TYPE]
     title: str | None = None
     context: str | None = None
 
@@ -94,24 +99,45 @@ class Confirmation(Body):
         return self
 
 
-class CustomToolResult(Body):
-    type: Literal["user.custom_tool_result"]
-    custom_tool_use_id: Id
+class _Result(Body):
     content: (
         Annotated[list[Annotated[Text | Image | Document | SearchResult, _BY_TYPE]], Field(max_length=1000)] | None
     ) = None
     is_error: bool | None = None
 
 
+class CustomToolResult(_Result):
+    type: Literal["user.custom_tool_result"]
+    custom_tool_use_id: Id
+
+
+class ToolResult(_Result):
+    """From the worker of a self-hosted environment."""
+
+    type: Literal["user.tool_result"]
+    tool_use_id: Id
+
+
+class SystemMessage(Body):
+    type: Literal["system.message"]
+    content: Annotated[list[Text], Field(max_length=1000)]
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not 0 < sum(len(block.text.strip()) for block in self.content) <= 100_000:
+            raise ValueError("`content` must have 1 to 100,000 characters")
+        return self
+
+
 class Rubric(Body):
     type: Literal["text"]
-    content: Annotated[str, StringConstraints(max_length=262_144), NotBlank]
+    content: Annotated[str, StringConstraints(max_length=MAX_RUBRIC_CHARACTERS), NotBlank]
 
 
 class DefineOutcome(Body):
     type: Literal["user.define_outcome"]
     description: Annotated[str, StringConstraints(max_length=100_000), NotBlank]
-    rubric: Annotated[Rubric, _NO_FILES]
+    rubric: Annotated[Rubric | FileSource, _BY_TYPE]
     max_iterations: Annotated[int, Field(ge=1, le=20)] | None = None
 
 
@@ -123,15 +149,10 @@ class Signal(Body):
     text: Annotated[str, StringConstraints(max_length=100_000)] | None = None
 
 
-_HOSTED_ONLY = unsupported_types(
-    {
-        "user.tool_result": "self-hosted environments (user.tool_result)",
-        "system.message": "system.message",
-    }
-)
-
-ClientEvent = Annotated[Message | Interrupt | Confirmation | CustomToolResult | DefineOutcome, _BY_TYPE, _HOSTED_ONLY]
-InitialEvent = Annotated[Message | DefineOutcome, _BY_TYPE, _HOSTED_ONLY]
+ClientEvent = Annotated[
+    Message | Interrupt | Confirmation | CustomToolResult | ToolResult | DefineOutcome | SystemMessage, _BY_TYPE
+]
+InitialEvent = Annotated[Message | DefineOutcome | SystemMessage, _BY_TYPE]
 
 
 async def to_entries(sent: Sequence[Body], field_name: str) -> list[Entry]:

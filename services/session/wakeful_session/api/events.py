@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -13,13 +14,13 @@ from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
 from wakeful.contracts.session import Preview
-from wakeful.errors import InvalidRequest
+from wakeful.errors import InvalidRequest, Unavailable
 from wakeful.events import PRIMARY
 from wakeful.ids import new_id
 from wakeful.jsontext import dumps
 from wakeful.tasks import in_background
 from wakeful_session import log
-from wakeful_session.api import paging, sending
+from wakeful_session.api import paging, sending, unseen_turns
 from wakeful_session.api.caller import Caller, HostedRoute, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
@@ -49,7 +50,7 @@ class StreamQuery(paging.Query):
 
 @router.post("")
 async def send_events(caller: Caller, session_id: str, body: EventSend) -> Response:
-    return await sending.respond(caller, session_id, body.events, lambda event: event.hosted_json)
+    return await sending.respond(caller, session_id, body.events, lambda event: event.hosted_json, may_stream_next=True)
 
 
 @router.get("")
@@ -58,6 +59,7 @@ async def list_events(caller: Caller, session_id: str, query: Annotated[EventQue
 
 
 async def event_page(caller: Caller, session: Record, thread: str, query: EventQuery) -> Response:
+    await unseen_turns.forget_if_over(caller, session)
     backwards = query.order == "desc"
     start, stop = 0, session["length"]
     if query.page:
@@ -92,24 +94,25 @@ async def stream_events(
 async def event_stream(
     caller: Caller, session: Record, thread: str, query: StreamQuery, last_event_id: str | None
 ) -> Response:
-    position = session["length"]
+    position = session["length"] if thread else await unseen_turns.start_of_stream(caller, session)
     if last_event_id:
         last_seen = await caller.sessions.database.fetchval(SQL["event_position"], session["key"], last_event_id)
         if last_seen is None:
             raise InvalidRequest(f"Last-Event-ID: this session's log has no event {last_event_id}.")
         position = last_seen + 1
-    return _EventStream(caller, session["id"], thread, position, query.event_deltas)
+    return _EventStream(caller, session, thread, position, query.event_deltas)
 
 
 class _EventStream(Response):
     """Starlette's own streaming response costs a task group and a generator for every frame."""
 
-    def __init__(self, caller: Caller, session_id: str, thread: str, position: int, deltas: Sequence[str]) -> None:
+    def __init__(self, caller: Caller, session: Record, thread: str, position: int, deltas: Sequence[str]) -> None:
         super().__init__()
         self._caller = caller
-        self._following = caller.sessions.feed.follow(session_id, position, wants_previews=bool(deltas))
+        self._following = caller.sessions.feed.follow(session["id"], position, wants_previews=bool(deltas))
         self._deltas = deltas
         self._thread = thread
+        self._key = session["key"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(body: bytes, more: bool = True) -> None:
@@ -135,7 +138,12 @@ class _EventStream(Response):
             async with in_background(stop_on_disconnect(follower)):
                 keep_alive_at = clock() + KEEP_ALIVE_SECONDS
                 while not follower.end:
-                    frames = b"".join(map(self._frames, await follower.next(keep_alive_at - clock())))
+                    items = await follower.next(keep_alive_at - clock())
+                    if follower.saw_foreign_turn:  # Its replica did not know that we were watching.
+                        follower.saw_foreign_turn = False
+                        with suppress(Unavailable):
+                            await unseen_turns.forget(self._caller, self._key, follower.position)
+                    frames = b"".join(map(self._frames, items))
                     if frames or clock() >= keep_alive_at - 0.01:
                         await write(frames or b": keep-alive\n\n")
                         keep_alive_at = clock() + KEEP_ALIVE_SECONDS

@@ -1,7 +1,5 @@
 """Beyond the hosted API: a new session from any event of another. It copies the log, and shares the checkpoints."""
 
-from datetime import UTC, datetime
-
 from asyncpg import Record
 from fastapi import APIRouter, Response
 from pydantic import Field
@@ -12,11 +10,11 @@ from wakeful.events import CALL_TYPES, RESULT_TYPES, Entry
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session import threads
-from wakeful_session.api import agents, budgets, rosters, sessions
+from wakeful_session.api import budgets, mounting, sessions
 from wakeful_session.api.agent_options import ModelField
 from wakeful_session.api.caller import Caller, Route, Transaction
 from wakeful_session.api.fields import Id
-from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, RESOURCES, SESSIONS
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS
 from wakeful_session.hands import body_prefix
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
@@ -25,7 +23,7 @@ from wakeful_session.queries import SQL
 router = APIRouter(prefix="/v1/sessions/{session_id}/fork", tags=["wakeful"], route_class=Route)
 
 _NOT_RUN = "This session was forked from another before this call had a result. It was not run here."
-_PROMPT_FIELDS = ("system", "tools", "mcp_servers", "multiagent", "wakeful")
+_PROMPT_FIELDS = ("system", "tools", "mcp_servers", "skills", "multiagent", "wakeful")
 
 
 class Fork(sessions.SessionFields):
@@ -40,13 +38,14 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
         connection = transaction.connection
         # Keeps it from being deleted, and lets it run on.
         parent = await SESSIONS.lock(transaction, session_id, "KEY SHARE")
-        await ENVIRONMENTS.lock_unarchived(transaction, parent["environment_id"], "SHARE")
+        environment = await ENVIRONMENTS.lock_unarchived(transaction, parent["environment_id"], "SHARE")
         length = await _length_to_keep(transaction, parent, body.event_id)
-        agent_id, version, own_agent = await _agent(transaction, parent, body)
+        agent_id, version, agent, is_own = await _agent(transaction, parent, body)
+        sessions.check_fit(loads(environment["document"]), agent, set())
         fork_id = new_id("sesn")
         key = await connection.fetchval(
             SQL["fork_session"],
-            *(parent["key"], fork_id, agent_id, version, own_agent),
+            *(parent["key"], fork_id, agent_id, version, dumps(agent) if is_own else None),
             dumps(body.applied_to(loads(parent["document"]))),
             dumps({"session_id": session_id, "log_length": length}),
             length,
@@ -56,7 +55,9 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
         )
         await connection.execute(SQL["fork_events"], parent["key"], key, length)
         await _copy_hands(transaction, parent["key"], key, length)
-        await _copy_repositories(caller, transaction, parent, key)
+        await mounting.copy(transaction, parent, key, with_skills=not body.agent)
+        if body.agent:
+            await mounting.add_skills(transaction, key, agent)
         closing = await _closing(transaction, parent, await SESSIONS.reread(transaction, fork_id))
         await transaction.append(Write(fork_id, closing))
         return sessions.render(await SESSIONS.reread(transaction, fork_id))
@@ -74,17 +75,16 @@ async def _length_to_keep(transaction: Transaction, parent: Record, event_id: st
     return (await connection.fetchval(SQL["end_of_request"], parent["key"], position) or position) + 1
 
 
-async def _agent(transaction: Transaction, parent: Record, body: Fork) -> tuple[str, int, bytes | None]:
-    agent = await AGENTS.lock_unarchived(transaction, body.agent.id if body.agent else parent["agent_id"], "SHARE")
-    version = agents.check_version(agent, body.agent.version) if body.agent else parent["agent_version"]
-    if parent["own_agent"] and not body.agent:
-        document = loads(parent["own_agent"])
+async def _agent(transaction: Transaction, parent: Record, body: Fork) -> tuple[str, int, Json, bool]:
+    if body.agent:
+        agent_id, version, document, is_own = await sessions.agent_for(transaction, body.agent)
     else:
-        document = await rosters.with_whole_members(transaction, agent["id"], version)
+        await AGENTS.lock_unarchived(transaction, parent["agent_id"], "SHARE")
+        agent_id, version, document = parent["agent_id"], parent["agent_version"], loads(parent["agent"])
+        is_own = bool(parent["own_agent"])
     if body.model:
         document["model"] = body.model.normalised(document["model"])
-    is_own = body.model or document["multiagent"] or (parent["own_agent"] and not body.agent)
-    return agent["id"], version, dumps(document) if is_own else None
+    return agent_id, version, document, is_own or bool(body.model)
 
 
 async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: int) -> None:
@@ -100,16 +100,6 @@ async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: 
             raise InvalidRequest(
                 f"event_id: the hand {name} gave a checkpoint that does not exist. Choose another event."
             )
-
-
-async def _copy_repositories(caller: Caller, transaction: Transaction, parent: Record, fork: int) -> None:
-    listing = "SELECT * FROM resources WHERE session = $1 ORDER BY created_at"
-    for resource in await transaction.connection.fetch(listing, parent["key"]):
-        has_token = resource["has_token"] and not parent["archived_at"]  # Archiving wiped it.
-        columns = {"session": fork, "has_token": has_token, "created_at": datetime.now(UTC)}
-        copy = await RESOURCES.insert(transaction, new_id("sesrsc"), loads(resource["document"]), **columns)
-        if has_token:
-            await caller.vault.copy_token(resource["id"], copy["id"])
 
 
 async def _closing(transaction: Transaction, parent: Record, fork: Record) -> list[Entry]:
@@ -148,9 +138,10 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
         for each in workers
     ]
     old, new = loads(parent["agent"]), loads(fork["agent"])
-    # If the parent is a fork too, the part that we keep may be from the time of yet another agent.
-    later = await connection.fetch(SQL["events_of_types"], parent["key"], length, parent["length"], ["context.fork"])
-    has_changed = any(each["new_prompt"] or each["new_model"] for each in (loads(row["body"]) for row in later))
+    # The part that we keep may be from before the parent had its present agent.
+    changes = ["context.fork", "session.updated"]
+    later = await connection.fetch(SQL["events_of_types"], parent["key"], length, parent["length"], changes)
+    has_changed = any(loads(row["body"]).get(name) for row in later for name in ("new_prompt", "new_model", "agent"))
     return [
         *([events.request_end(request, no_usage, is_error=False)] if request else []),
         *(events.result(kind, id, events.text_content(_NOT_RUN), is_error=True) for id, kind in calls.items()),

@@ -12,7 +12,7 @@ from wakeful.errors import Conflict, InvalidRequest, NotFound
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
-from wakeful_session.api.environment_models import recipe_of
+from wakeful_session.api.environment_models import is_self_hosted, recipe_of
 from wakeful_session.api.fields import Body, HandName, Id
 from wakeful_session.api.resources import ENVIRONMENTS, SESSIONS, check_at_rest
 from wakeful_session.log import Write
@@ -45,6 +45,8 @@ def render(name: str, environment_id: str, has_box: bool, checkpoint_id: str | N
 
 async def add(transaction: Transaction, session: int, name: str, environment: Record, position: int = -1) -> None:
     document = loads(environment["document"])
+    if is_self_hosted(document):
+        raise InvalidRequest(f"environment_id: {environment['id']} is self-hosted, and so can only be a session's own.")
     recipe = recipe_of(document, transaction.workspace)
     await transaction.connection.execute(
         SQL["add_hand"],
@@ -120,6 +122,8 @@ async def _lock_at_rest(transaction: Transaction, session_id: str) -> Record:
     """So its next owner reads its hands anew, and has an epoch above that of any earlier holder."""
     session = await SESSIONS.lock_unarchived(transaction, session_id)
     check_at_rest(session, "given or relieved of a hand")
+    if session["is_self_hosted"]:
+        raise InvalidRequest(f"The session {session_id} is self-hosted: its only hand is its worker.")
     if calls_needing(session["open_calls"], "confirmation"):  # Once allowed, it would run on another hand.
         raise InvalidRequest("A session cannot be given or relieved of a hand while a call waits for confirmation.")
     return session

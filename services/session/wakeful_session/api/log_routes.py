@@ -24,7 +24,7 @@ router = APIRouter(prefix="/v1/sessions/{session_id}/log", tags=["wakeful"], rou
 
 _HARNESS_FAMILIES = {
     *("agent", "session", "span", "model", "context", "call", "client", "sandbox", "harness", "helper"),
-    *("job", "project", "state", "summary", "turn", "wait", "workspace"),
+    *("job", "project", "state", "summary", "turn", "wait", "workspace", "resource", "outcome"),
 }
 _DEFAULT_NEIGHBOURS = 10
 

@@ -22,10 +22,7 @@ class Resource:
     """A query for all rows of the table that is named after the noun, with what rendering needs."""
 
     async def get(self, caller: Caller, id: str) -> Record:
-        row = await caller.sessions.database.fetchrow(self._by_id, caller.workspace, id)
-        own_environment = caller.key["environment_id"]
-        is_hidden = row and own_environment and own_environment not in (row["id"], row.get("environment_id"))
-        return self._found(None if is_hidden else row, id)
+        return self._found(await caller.sessions.database.fetchrow(self._by_id, caller.workspace, id), id)
 
     async def reread(self, transaction: Transaction, id: str) -> Record:
         return self._found(await transaction.connection.fetchrow(self._by_id, transaction.workspace, id), id)
@@ -89,7 +86,7 @@ VAULTS = Resource("vault", "SELECT * FROM vaults")
 
 CREDENTIALS = Resource("credential", "SELECT * FROM credentials")
 
-RESOURCES = Resource("resource", "SELECT * FROM resources")
+RESOURCES = Resource("resource", "SELECT * FROM resources WHERE kind <> 'skill'")
 
 SESSIONS = Resource(
     "session",
@@ -105,7 +102,8 @@ SESSIONS = Resource(
         ) AS hands,
         (SELECT count(*) FROM inbox WHERE session = key) AS queued_events,
         ARRAY(
-            SELECT ROW(id, created_at, updated_at, document) FROM resources WHERE session = key ORDER BY created_at
+            SELECT ROW(id, created_at, updated_at, document, kind, file_id) FROM resources
+            WHERE session = key AND kind <> 'skill' ORDER BY created_at
         ) AS resources,
         CASE WHEN archived_at IS NULL THEN status ELSE 'terminated' END AS shown_status
     FROM sessions

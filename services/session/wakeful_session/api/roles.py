@@ -1,26 +1,65 @@
-"""What each role may ask for."""
+"""What each role may ask for. `worker` is that of the token which comes with a self-hosted work item."""
 
-from wakeful.errors import PermissionDenied
+from asyncpg import Record
+
+from wakeful.database import Database
+from wakeful.errors import NotFound, PermissionDenied
+from wakeful.jsontext import loads
 
 WORKSPACE_ROUTES = "/v1/wakeful/workspaces"
 KEY_ROUTES = "/v1/wakeful/keys"
 
-# Of these, an environment key also finds only its own environment and that environment's sessions.
-_ENVIRONMENT_ROUTES = (
-    "/v1/environments/{environment_id}",
-    "/v1/sessions/{session_id}",
-    "/v1/sessions/{session_id}/events",
-    "/v1/sessions/{session_id}/events/stream",
-)
+_ADMIN_ROUTES = (WORKSPACE_ROUTES, KEY_ROUTES)
+_SESSION, _WORK = "/v1/sessions/{session_id}", "/v1/environments/{environment_id}/work"
+_SKILL, _MEMORIES = "/v1/skills/{skill_id}/versions", "/v1/memory_stores/{memory_store_id}/memories"
+_SERVING = {
+    *(("GET", _SESSION + suffix) for suffix in ("", "/events", "/events/stream")),
+    ("POST", f"{_SESSION}/events"),
+    *(("GET", _SKILL + suffix) for suffix in ("", "/{version_id}", "/{version_id}/content")),
+    *(("POST", f"{_WORK}/{{work_id}}{suffix}") for suffix in ("", "/ack", "/heartbeat", "/stop")),
+}
+_POLLING = {
+    ("GET", "/v1/environments/{environment_id}"),
+    *(("GET", _WORK + suffix) for suffix in ("", "/poll", "/stats", "/{work_id}")),
+}
+_RESULT_TYPES = {"user.tool_result", "user.custom_tool_result"}
 
 
 def check(role: str, method: str, route: str) -> None:
     allowed = {
         "operator": True,
         "admin": not route.startswith(WORKSPACE_ROUTES),
-        "member": not route.startswith((WORKSPACE_ROUTES, KEY_ROUTES)),
-        "read_only": method == "GET" and not route.startswith((WORKSPACE_ROUTES, KEY_ROUTES)),
-        "environment": method == "GET" and route in _ENVIRONMENT_ROUTES,
+        "member": not route.startswith(_ADMIN_ROUTES),
+        # A poll takes work, and gives a token that can write.
+        "read_only": method == "GET" and not route.startswith(_ADMIN_ROUTES) and route != f"{_WORK}/poll",
+        "environment": (method, route) in _SERVING or (method, route) in _POLLING,
+        "worker": (method, route) in _SERVING or route.startswith(_MEMORIES),
     }
     if not allowed[role]:
         raise PermissionDenied(f"A key with the role {role} may not {method} {route}.")
+
+
+def check_events(role: str, types: list[str]) -> None:
+    if role in ("environment", "worker") and not _RESULT_TYPES.issuperset(types):
+        raise PermissionDenied(f"A key with the role {role} may send only the results of tools.")
+
+
+async def check_reach(database: Database, key: Record, method: str, ids: dict[str, str]) -> None:
+    """An environment's key finds only that environment's objects, and a worker's token only those of its session."""
+    own = {"environment_id": key["environment_id"], "work_id": key["work_id"], "session_id": key["session_id"]}
+    hidden = [name for name, id in ids.items() if own.get(name) not in (None, id)]
+    if "session_id" in ids:
+        of_session = await database.fetchval("SELECT environment_id FROM sessions WHERE id = $1", ids["session_id"])
+        hidden += ["session_id"] * (of_session != key["environment_id"])
+    if "memory_store_id" in ids:
+        query = """
+            SELECT resources.document FROM resources JOIN sessions ON key = session
+            WHERE sessions.id = $1 AND kind = 'memory_store'
+        """
+        mounts = (loads(row[0]) for row in await database.fetch(query, key["session_id"]))
+        access = next((each["access"] for each in mounts if each["memory_store_id"] == ids["memory_store_id"]), None)
+        if access == "read_only" and method != "GET":
+            raise PermissionDenied("This session has the memory store read-only.")
+        hidden += ["memory_store_id"] * (access is None)
+    if hidden:
+        raise NotFound(f"The {hidden[0].removesuffix('_id')} {ids[hidden[0]]} does not exist.")

@@ -10,6 +10,7 @@ from wakeful.errors import InvalidRequest, RateLimited
 from wakeful.events import Entry
 from wakeful.jsontext import Json, dumps
 from wakeful_session import admission, standings, threads
+from wakeful_session.api import file_sources, roles, unseen_turns
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.api.event_models import to_entries
 from wakeful_session.api.fields import Body
@@ -26,19 +27,29 @@ _NEAR_THE_LIMIT = 200  # More than the starts that can be uncommitted at once: o
 
 
 async def respond(
-    caller: Caller, session_id: str, events: Sequence[Body], render: Callable[[Event], bytes]
+    caller: Caller,
+    session_id: str,
+    events: Sequence[Body],
+    render: Callable[[Event], bytes],
+    may_stream_next: bool = False,
 ) -> Response:
     sent = await to_entries(events, "events")
+    roles.check_events(caller.key["role"], [event.type for event in sent])
 
     async def store(transaction: Transaction) -> Json:
         session = await SESSIONS.lock_unarchived(transaction, session_id)
-        return {"data": [Raw(render(event)) for event in await send(transaction, session, sent, "events")]}
+        is_unwatched = may_stream_next and not caller.sessions.feed.is_followed(session_id)
+        accepted = await send(transaction, session, sent, "events", is_unwatched)
+        return {"data": [Raw(render(event)) for event in accepted]}
 
     return await caller.commit(store)
 
 
-async def send(transaction: Transaction, session: Record, sent: list[Entry], field_name: str) -> list[Event]:
+async def send(
+    transaction: Transaction, session: Record, sent: list[Entry], field_name: str, is_unwatched: bool = False
+) -> list[Event]:
     """`session` must be locked. Returns the events that were accepted, in the order sent."""
+    await file_sources.inline(transaction, sent, field_name)
     standing = await _standing(transaction, session, sent)
     admitted = admission.admit(standing, sent, field_name)
     if not admitted.accepted:
@@ -46,6 +57,8 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
     # A turn that waits for its client may always go on: refusing would strand work that has begun.
     if admitted.starts and session["status"] == "idle" and not awaiting_client(session["open_calls"]):
         await check_room_to_run(transaction)
+    if admitted.starts:
+        await unseen_turns.note(transaction.connection, session, is_unwatched)
     queued = [Event(event.id, event.type, dumps(event.body)) for event in admitted.queued]
     if queued:
         await _enqueue(transaction, session, queued, field_name)
@@ -54,7 +67,9 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
             session["id"],
             admitted.logged,
             concerns_harness=admitted.concerns_harness,
-            wake_in=0 if admitted.starts or (admitted.queued and session["status"] == "rescheduling") else None,
+            wake_in=0
+            if admitted.starts or (admitted.concerns_harness and session["status"] == "rescheduling")
+            else None,
             withdrawn_calls=admitted.withdrawn_calls,
         )
     )
@@ -64,6 +79,8 @@ async def send(transaction: Transaction, session: Record, sent: list[Entry], fie
 
 async def _standing(transaction: Transaction, session: Record, sent: list[Entry]) -> admission.Standing:
     connection, key = transaction.connection, session["key"]
+    if not session["is_self_hosted"] and any(event.type == "user.tool_result" for event in sent):
+        raise InvalidRequest("events: user.tool_result is only for sessions of a self-hosted environment.")
     call_ids = [event.body[admission.ANSWERS[event.type][0]] for event in sent if event.type in admission.ANSWERS]
     workers: set[str] = set()
     if any(event.type == "user.interrupt" and "session_thread_id" in event.body for event in sent):
@@ -73,11 +90,13 @@ async def _standing(transaction: Transaction, session: Record, sent: list[Entry]
     over_budget = "the workspace's monthly cap" if session["cap_standing"] == "reached" else ""
     return admission.Standing(
         session["status"],
+        session["stop_reason"],
         primary_thread(session),
         session["open_calls"],
         {call["id"]: (call["type"], call["thread"]) for call in calls},
         workers,
         any(each["completed_at"] is None for each in standings.outcomes(session)),
+        bool(session["progress"]),
         "the session's budget" if is_over_budget(session) else over_budget,
     )
 

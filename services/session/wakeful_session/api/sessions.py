@@ -8,15 +8,28 @@ from asyncpg import Record
 from fastapi import APIRouter, Response
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from wakeful import events
+from wakeful import events, toolset
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import InvalidRequest
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session import standings
-from wakeful_session.api import agents, budgets, hands, paging, repositories, rosters, sending
+from wakeful_session.api import (
+    agents,
+    budgets,
+    hands,
+    mounting,
+    paging,
+    rosters,
+    sending,
+    session_resources,
+    unseen_turns,
+    work,
+)
+from wakeful_session.api.agent_models import AgentWithOverrides, ToolFields
 from wakeful_session.api.agent_options import AgentReference, as_reference
 from wakeful_session.api.caller import Caller, HostedRoute, Transaction, json_response
+from wakeful_session.api.environment_models import is_self_hosted, networking_of
 from wakeful_session.api.event_models import InitialEvent, to_entries
 from wakeful_session.api.fields import (
     Body,
@@ -26,10 +39,11 @@ from wakeful_session.api.fields import (
     merge_metadata,
     refuse,
     unsupported,
-    unsupported_types,
 )
 from wakeful_session.api.hands import Hands
+from wakeful_session.api.resource_models import Resources
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS, VAULTS, check_at_rest, times
+from wakeful_session.hands import body_prefix
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Write
 from wakeful_session.projection import awaiting_client
@@ -49,11 +63,7 @@ class SessionFields(Body):
         return current | {"title": title or None, "metadata": merge_metadata(current["metadata"], self.metadata)}
 
 
-AgentField = Annotated[
-    AgentReference,
-    unsupported_types({"agent_with_overrides": "agent overrides"}),
-    BeforeValidator(as_reference),
-]
+AgentField = Annotated[AgentReference | AgentWithOverrides, Field(discriminator="type"), BeforeValidator(as_reference)]
 
 
 class SessionExtras(Body):
@@ -71,13 +81,13 @@ class SessionCreate(SessionFields):
     environment_id: Id
     initial_events: Annotated[list[InitialEvent], Field(max_length=50)] | None = None
     vault_ids: Annotated[list[Id], Field(max_length=50)] | None = None
-    resources: repositories.Repositories | None = None
+    resources: Resources | None = None
     async_tools: Annotated[Json | None, unsupported("async tools", _DISABLED)] = None
     wakeful: SessionExtras = SessionExtras()
 
 
 class SessionUpdate(SessionFields):
-    agent: Annotated[Json | None, unsupported("changing a session's tools")] = None
+    agent: ToolFields | None = None
     vault_ids: Annotated[list[str] | None, BeforeValidator(lambda _: refuse("changing a session's vaults"))] = None
 
 
@@ -87,7 +97,7 @@ class SessionQuery(paging.ResourceQuery):
     agent_version: Version | None = None
     statuses: list[Literal["idle", "running", "rescheduling", "terminated"]] = Field([], alias="statuses[]")
     deployment_id: Annotated[str | None, unsupported("deployments")] = None
-    memory_store_id: Annotated[str | None, unsupported("memory stores")] = None
+    memory_store_id: str | None = None
 
 
 def render_agent(session: Record) -> Json:
@@ -113,7 +123,7 @@ def render(session: Record) -> Json:
         "async_tools": _DISABLED,
         "budget": events.budget_object(session["budget"]),
         "outcome_evaluations": standings.outcomes(session),
-        "resources": [repositories.render(*row) for row in session["resources"]],
+        "resources": [session_resources.render(*row) for row in session["resources"]],
         "vault_ids": session["vault_ids"],
         "wakeful": {
             "log_length": session["length"],
@@ -139,42 +149,68 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
 
 
 async def create(transaction: Transaction, body: SessionCreate, initial_events: list[events.Entry]) -> Json:
-    agent = await AGENTS.lock_unarchived(transaction, body.agent.id, "SHARE")
+    agent_id, version, agent, is_own = await agent_for(transaction, body.agent)
     environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
+    template = loads(environment["document"])
+    check_fit(template, agent, {each.type for each in body.resources or ()})
     for vault_id in body.vault_ids or ():
         await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
-    session_id, version = new_id("sesn"), agents.check_version(agent, body.agent.version)
-    document = await rosters.with_whole_members(transaction, agent["id"], version)
-    key = await transaction.connection.fetchval(
-        """
-        INSERT INTO sessions (
-            id, workspace, agent_id, agent_version, own_agent, budget,
-            environment_id, networking, vault_ids, thread_id, document
-        ) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING key
-        """,
-        session_id,
-        transaction.workspace,
-        agent["id"],
-        version,
-        dumps(document) if document["multiagent"] else None,
-        budgets.of_new_session(transaction.settings, body.budget),
-        body.environment_id,
-        dumps(loads(environment["document"])["config"]["networking"]),
-        body.vault_ids or [],
-        new_id("sthr"),
-        dumps(body.applied_to({"title": None, "metadata": {}})),
+    session = await SESSIONS.insert(
+        transaction,
+        new_id("sesn"),
+        body.applied_to({"title": None, "metadata": {}}),
+        agent_id=agent_id,
+        agent_version=version,
+        own_agent=dumps(agent) if is_own else None,
+        budget=budgets.of_new_session(transaction.settings, body.budget),
+        environment_id=body.environment_id,
+        networking=dumps(networking_of(template)),
+        is_self_hosted=is_self_hosted(template),
+        vault_ids=body.vault_ids or [],
+        thread_id=new_id("sthr"),
     )
-    await hands.add(transaction, key, MAIN, environment)
+    if session["is_self_hosted"] and body.wakeful.hands:
+        raise InvalidRequest("wakeful.hands: a self-hosted session's only hand is its worker.")
+    if session["is_self_hosted"]:
+        await work.queue(transaction.connection, session["id"])
+    else:
+        await hands.add(transaction, session["key"], MAIN, environment)
     for hand in body.wakeful.hands:
         its_own = await ENVIRONMENTS.lock_unarchived(transaction, hand.environment_id, "SHARE")
-        await hands.add(transaction, key, hand.name, its_own)
-    if body.resources and "tools" in loads(environment["document"]).get("wakeful", {}):
-        raise InvalidRequest("resources: this environment's sandboxes have no shell, and cannot hold a repository.")
-    await repositories.add(transaction, key, body.resources or [])
+        await hands.add(transaction, session["key"], hand.name, its_own)
+    await mounting.add_skills(transaction, session["key"], agent)
+    await mounting.add(transaction, session["key"], body.resources or [])
     if initial_events:
-        session = await SESSIONS.reread(transaction, session_id)
-        await sending.send(transaction, session, initial_events, "initial_events")
-    return render(await SESSIONS.reread(transaction, session_id))
+        session = await SESSIONS.reread(transaction, session["id"])
+        await sending.send(transaction, session, initial_events, "initial_events", is_unwatched=True)
+    return render(await SESSIONS.reread(transaction, session["id"]))
+
+
+async def agent_for(
+    transaction: Transaction, wanted: AgentReference | AgentWithOverrides
+) -> tuple[str, int, Json, bool]:
+    """Its id, its version, its document, and whether that differs from the saved one."""
+    agent = await AGENTS.lock_unarchived(transaction, wanted.id, "SHARE")
+    version = agents.check_version(agent, wanted.version)
+    document = await rosters.with_whole_members(transaction, wanted.id, version)
+    if isinstance(wanted, AgentWithOverrides):
+        return wanted.id, version, wanted.applied_to(document), True
+    return wanted.id, version, document, bool(document["multiagent"])
+
+
+def check_fit(environment: Json, agent: Json, resource_types: set[str]) -> None:
+    team = [agent, *toolset.roster(agent)]
+    if "tools" in environment.get("wakeful", {}) and (resource_types or any(each["skills"] for each in team)):
+        raise InvalidRequest("resources: this environment's sandboxes have no shell, and hold no resources or skills.")
+    if not is_self_hosted(environment):
+        return
+    if resource_types - {"memory_store"}:
+        raise InvalidRequest("resources: a self-hosted environment takes no files or repositories.")
+    needs_our_sandbox = any(set(toolset.extra_tools(each)) & set(toolset.LIKE_BASH) for each in team)
+    if needs_our_sandbox or toolset.harness_of(agent) != toolset.DEFAULT_HARNESS:
+        raise InvalidRequest(
+            "agent: a self-hosted environment has only the default harness, without `browser` or `job`."
+        )
 
 
 @router.get("")
@@ -184,6 +220,9 @@ async def list_sessions(caller: Caller, query: Annotated[SessionQuery, fastapi.Q
     conditions: dict[str, Any] = {
         "agent_id = {}": query.agent_id,
         "agent_version = {}": query.agent_version,
+        "key IN (SELECT session FROM resources WHERE kind = 'memory_store' AND position({} IN document) = 1)": (
+            query.memory_store_id and body_prefix("memory_store_id", query.memory_store_id)
+        ),
         "shown_status = ANY ({}::text[])": query.statuses,
     }
     filters = [(sql, value) for sql, value in conditions.items() if value]
@@ -192,7 +231,9 @@ async def list_sessions(caller: Caller, query: Annotated[SessionQuery, fastapi.Q
 
 @router.get("/{session_id}")
 async def retrieve_session(caller: Caller, session_id: str) -> Response:
-    return json_response(render(await SESSIONS.get(caller, session_id)))
+    session = await SESSIONS.get(caller, session_id)
+    await unseen_turns.forget_if_over(caller, session)
+    return json_response(render(session))
 
 
 @router.post("/{session_id}")
@@ -206,6 +247,13 @@ async def update_session(caller: Caller, session_id: str, body: SessionUpdate) -
             budget = body.budget and body.budget.max_list_cost.microdollars
         if budget != session["budget"]:
             changed["budget"] = events.budget_object(budget)
+        if body.agent and (agent := body.agent.applied_to(loads(session["agent"]))) != loads(session["agent"]):
+            if session["status"] != "idle":
+                raise InvalidRequest("agent: cannot be changed while the session runs. Interrupt it first.")
+            await transaction.connection.execute(
+                "UPDATE sessions SET own_agent = $2 WHERE id = $1", session_id, dumps(agent)
+            )
+            changed["agent"] = render_agent(await SESSIONS.reread(transaction, session_id))
         if changed:
             await transaction.connection.execute(
                 "UPDATE sessions SET document = $2, budget = $3 WHERE id = $1", session_id, dumps(document), budget
@@ -218,7 +266,10 @@ async def update_session(caller: Caller, session_id: str, body: SessionUpdate) -
             ]
             wakes = resumes or ("budget" in changed and session["status"] == "rescheduling")
             write = Write(
-                session_id, entries, concerns_harness=resumes or "budget" in changed, wake_in=0 if wakes else None
+                session_id,
+                entries,
+                concerns_harness=resumes or bool(changed.keys() & {"budget", "agent"}),
+                wake_in=0 if wakes else None,
             )
             await transaction.append(write)
         return render(await SESSIONS.reread(transaction, session_id))
@@ -256,5 +307,5 @@ async def delete(transaction: Transaction, session_id: str) -> Json:
 async def _lock_at_rest(transaction: Transaction, session_id: str, outcome: str) -> Record:
     session = await SESSIONS.lock(transaction, session_id)
     check_at_rest(session, outcome)
-    transaction.discarded_secrets += [resource[0] for resource in session["resources"]]
+    transaction.discarded_secrets += [id for id, *_, kind, _ in session["resources"] if kind == "github_repository"]
     return session

@@ -25,7 +25,7 @@ from wakeful_session.queries import SQL
 
 router = APIRouter(tags=["wakeful"], route_class=Route)
 
-_KEYS = Resource("api_key", "SELECT * FROM api_keys")
+_KEYS = Resource("api_key", "SELECT * FROM api_keys WHERE work_id IS NULL")
 _Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
@@ -143,7 +143,9 @@ async def list_keys(caller: Caller, query: Annotated[paging.ResourceQuery, fasta
 @router.post(KEY_ROUTES + "/{key_id}/revoke")
 async def revoke_key(caller: Caller, key_id: str) -> Response:
     async def revoke(transaction: Transaction) -> Json:
-        if (await _KEYS.lock(transaction, key_id))["role"] == keys.OPERATOR:
+        key = await _KEYS.lock(transaction, key_id)
+        await transaction.connection.execute("DELETE FROM api_keys WHERE issued_by = $1", key["sha256"])
+        if key["role"] == keys.OPERATOR:
             raise InvalidRequest("The operator's key is revoked by giving the server another WAKEFUL_API_KEY.")
         return _render_key(await _KEYS.archive(transaction, key_id))
 

@@ -71,7 +71,7 @@ SELECT ctid FROM blobs WHERE check_at <= now() ORDER BY check_at LIMIT $1 FOR UP
 WITH due AS (
     SELECT ctid AS place, (
         SELECT true FROM checkpoint_blobs AS named WHERE (named.hash, named.workspace) = (blobs.hash, blobs.workspace) LIMIT 1
-    ) AS is_named
+    ) OR nullif(EXISTS (SELECT FROM files WHERE hashes @> ARRAY[blobs.hash] AND workspace = blobs.workspace), false) AS is_named
     FROM blobs WHERE ctid = ANY ($1::tid[])
 ), kept AS (
     UPDATE blobs SET check_at = NULL WHERE ctid = ANY (ARRAY(SELECT place FROM due WHERE is_named))

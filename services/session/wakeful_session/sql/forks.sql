@@ -9,10 +9,10 @@ SELECT position FROM (
 -- name: fork_session
 INSERT INTO sessions (
     id, workspace, agent_id, agent_version, own_agent, document, forked_from, length, budget,
-    environment_id, networking, vault_ids, thread_id, updated_at
+    environment_id, networking, is_self_hosted, vault_ids, thread_id, updated_at
 )
 SELECT $2, workspace, $3, $4, $5, $6, $7, $8, $9,
-    environment_id, networking, vault_ids, thread_id, greatest(now(), updated_at)
+    environment_id, networking, is_self_hosted, vault_ids, thread_id, greatest(now(), updated_at)
 FROM sessions WHERE key = $1 RETURNING key;
 
 -- name: fork_events

@@ -47,7 +47,7 @@ SELECT sessions.*, coalesce(own_agent, agent_versions.document) AS agent,
         SELECT ROW(id, name, description, networking, tools) FROM hands
         WHERE holder = key AND held_until IS NULL ORDER BY name <> 'main', name
     ) AS hands,
-    ARRAY(SELECT document FROM resources WHERE session = key ORDER BY created_at) AS repositories,
+    ARRAY(SELECT ROW(id, kind, document) FROM resources WHERE session = key ORDER BY created_at) AS resources,
     (SELECT cap_standing FROM workspaces WHERE workspaces.key = sessions.workspace),
     (SELECT max(position) FROM events WHERE session = key AND type = 'state.snapshot') AS snapshot_at
 FROM sessions JOIN agent_versions ON (agent_versions.agent_id, version) = (sessions.agent_id, agent_version)

@@ -7,7 +7,10 @@ SELECT networking,
         SELECT ROW(id, vault_id, document) FROM credentials WHERE vault_id = ANY (vault_ids) AND archived_at IS NULL
         ORDER BY array_position(vault_ids, vault_id COLLATE "default"), created_at
     ) AS credentials,
-    ARRAY(SELECT ROW(id, document, has_token) FROM resources WHERE session = key ORDER BY created_at) AS repositories
+    ARRAY(
+        SELECT ROW(id, document, has_token) FROM resources WHERE session = key AND kind = 'github_repository'
+        ORDER BY created_at
+    ) AS repositories
 FROM sessions WHERE id = $1 AND archived_at IS NULL;
 
 -- name: record_decisions

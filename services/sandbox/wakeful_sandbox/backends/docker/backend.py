@@ -5,13 +5,14 @@ user, so commands can neither end it nor read the key that it gives the hand.
 """
 
 import asyncio
+import functools
 import hashlib
 import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import anyio.to_thread
 from docker.errors import APIError, NotFound
@@ -25,7 +26,7 @@ from wakeful_sandbox.backends import Backend, BoxFailed, Limits, Workshop, cause
 from wakeful_sandbox.backends.docker import images
 from wakeful_sandbox.backends.docker.engine import Engine
 from wakeful_sandbox.backends.docker.images import LABEL, Images
-from wakeful_sandbox.hand.results import ADDRESS, KEY_VARIABLE, SAVED_FOLDERS, SCRATCH
+from wakeful_sandbox.hand.results import ADDRESS, KEY_VARIABLE, MEMORY, READ_ONLY_FOLDERS, SAVED_FOLDERS, SCRATCH
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _Role = Literal["agent", "preparing", "installing"]
 
 _PREFIX = "wakeful-"
 _PLAIN = "plain"  # The key of a template that has only the user and the folders.
-_LAYOUT = dumps([program.ETC_LINES, SAVED_FOLDERS])
+_LAYOUT = dumps([program.ETC_LINES, SAVED_FOLDERS, READ_ONLY_FOLDERS, MEMORY])
 _KEEP_USED_SECONDS = 3600
 _CPU_PERIOD_MICROSECONDS = 100_000
 _RELAY_USER = "65534:65534"
@@ -52,6 +53,10 @@ def copy(source, target):
     finally: os._exit(0)
 _thread.start_new_thread(copy, (0, hand.fileno()))
 copy(hand.fileno(), 1)"""
+_PATHS_PER_COMMAND = 500
+_REMOVE = """\
+import os, shutil, sys
+for path in sys.argv[1:]: os.unlink(path) if os.path.isfile(path) else shutil.rmtree(path, ignore_errors=True)"""
 
 
 class DockerBackend(Backend):
@@ -121,6 +126,21 @@ class DockerBackend(Backend):
         except APIError:
             raise ConnectionRefusedError from None
         await self._engine.attach(made["Id"], wire)
+
+    async def write_read_only(self, box_id: str, folder: str, archive: IO[bytes]) -> None:
+        """They are root's, and nothing in the box is."""
+        try:
+            await self._engine.call(self._api.put_archive, _PREFIX + box_id, folder, archive)
+        except APIError as error:
+            if not await self.why_gone(box_id):
+                raise BoxFailed(f"a mount could not be written: {error.explanation}") from None
+
+    async def remove_read_only(self, box_id: str, paths: list[str]) -> None:
+        for start in range(0, len(paths), _PATHS_PER_COMMAND):
+            command = ["python3", "-ISB", "-c", _REMOVE, *paths[start : start + _PATHS_PER_COMMAND]]
+            with suppress(APIError):  # The box has ended.
+                made = await self._engine.call(self._api.exec_create, _PREFIX + box_id, command, user="0:0")
+                await self._engine.call(functools.partial(self._api.exec_start, made["Id"]))
 
     async def why_gone(self, box_id: str) -> str | None:
         try:
@@ -217,8 +237,12 @@ class DockerBackend(Backend):
             cap_add=_CAPABILITIES_OF_APT if role == "installing" else None,
             security_opt=["no-new-privileges"],
             read_only=role == "agent",
-            mounts=[Mount(folder, "", labels=self._labels) for folder in SAVED_FOLDERS if role == "agent"],
-            tmpfs={SCRATCH: f"{in_memory},exec", "/var/tmp": f"{in_memory},exec"},
+            mounts=[
+                Mount(folder, "", labels=self._labels)
+                for folder in SAVED_FOLDERS + READ_ONLY_FOLDERS
+                if role == "agent"
+            ],
+            tmpfs={SCRATCH: f"{in_memory},exec", "/var/tmp": f"{in_memory},exec", MEMORY: in_memory},
             shm_size=program.MEMORY_FOLDER_BYTES,
             ipc_mode="private",
             init=False,  # The hand must be process 1.

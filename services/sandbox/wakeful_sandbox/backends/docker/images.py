@@ -24,7 +24,7 @@ from wakeful.settings import Settings
 from wakeful_sandbox.backends import BoxFailed, program
 from wakeful_sandbox.backends.docker.engine import Engine
 from wakeful_sandbox.hand.live import KEPT_BYTES
-from wakeful_sandbox.hand.results import PACKAGES, SAVED_FOLDERS, SCRATCH
+from wakeful_sandbox.hand.results import MEMORY, PACKAGES, READ_ONLY_FOLDERS, SAVED_FOLDERS, SCRATCH
 
 logger = logging.getLogger(__name__)
 
@@ -152,7 +152,10 @@ def lay_out(api: APIClient, container: str) -> None:
                 layer.addfile(member, io.BytesIO(content))
             for folder in (*SAVED_FOLDERS, PACKAGES):
                 _hand_over(api, container, folder, layer)
-            layer.addfile(_folder(SCRATCH, 0o1777))  # A tmpfs takes the mode of the folder that it covers.
+            for folder in (SCRATCH, MEMORY):  # A tmpfs takes the mode of the folder that it covers.
+                layer.addfile(_folder(folder, 0o1777))
+            for folder in READ_ONLY_FOLDERS:
+                layer.addfile(_folder(folder, 0o755, owner=0))
         spool.seek(0)
         api.put_archive(container, "/", spool)
 
@@ -179,9 +182,9 @@ def _hand_over(api: APIClient, container: str, folder: str, layer: tarfile.TarFi
     layer.addfile(_folder(folder, 0o755))
 
 
-def _folder(path: str, mode: int) -> tarfile.TarInfo:
+def _folder(path: str, mode: int, owner: int = program.USER_ID) -> tarfile.TarInfo:
     folder = tarfile.TarInfo(path.lstrip("/"))
-    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, mode, program.USER_ID, program.USER_ID
+    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, mode, owner, owner
     return folder
 
 

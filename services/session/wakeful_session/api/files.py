@@ -1,0 +1,143 @@
+"""Files: uploads, sessions' copies of them, and sessions' outputs."""
+
+import io
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+from urllib.parse import quote
+
+import fastapi
+from asyncpg import Record
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from wakeful.errors import InvalidRequest
+from wakeful.ids import new_id
+from wakeful.jsontext import Json, dumps, loads
+from wakeful_session import file_store
+from wakeful_session.api import forms, paging
+from wakeful_session.api.caller import Caller, Transaction, UploadRoute, json_response
+from wakeful_session.api.resources import Resource
+from wakeful_session.log import timestamp
+
+router = APIRouter(prefix="/v1/files", tags=["files"], route_class=UploadRoute)
+
+FILES = Resource(
+    "file",
+    """
+    SELECT id, workspace, created_at, archived_at, expires_at, document, kind, session,
+        (SELECT id FROM sessions WHERE key = session) AS scope_id
+    FROM files WHERE kind <> 'skill' AND coalesce(expires_at > now(), true)
+    """,
+)
+
+_LIFETIME_SECONDS = range(3600, 90 * 24 * 3600 + 1)
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,150}", re.ASCII)
+
+
+class FileQuery(paging.ResourceQuery):
+    limit: int = Field(20, ge=1, le=1000)
+    scope_id: str | None = None
+    after_id: str | None = Field(None, description="How older SDKs page.")
+    before_id: str | None = None
+    ids: list[str] = Field([], alias="ids[]", max_length=1000)
+
+
+def render(file: Record) -> Json:
+    return {
+        "id": file["id"],
+        "type": "file",
+        **loads(file["document"]),
+        "created_at": timestamp(file["created_at"]),
+        "expires_at": file["expires_at"] and timestamp(file["expires_at"]),
+        "downloadable": True,
+        "scope": file["scope_id"] and {"type": "session", "id": file["scope_id"]},
+    }
+
+
+async def store(transaction: Transaction, filename: str, mime_type: str, data: bytes, kind: str = "upload") -> str:
+    hashes, size = await file_store.write(transaction.connection, transaction.workspace, io.BytesIO(data).read)
+    document = file_store.described(filename, mime_type, size)
+    return str((await FILES.insert(transaction, new_id("file"), document, kind=kind, hashes=hashes))["id"])
+
+
+async def remove(transaction: Transaction, file_id: str) -> None:
+    await transaction.connection.execute("DELETE FROM files WHERE id = $1", file_id)
+
+
+def download(caller: Caller, file_id: str, document: Json) -> Response:
+    """What an agent wrote must never run as a page of ours."""
+    headers = {
+        "content-type": document["mime_type"],
+        "content-length": str(document["size_bytes"]),
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(document['filename'], safe='')}",
+        "content-security-policy": "sandbox",
+        "x-content-type-options": "nosniff",
+    }
+    return StreamingResponse(file_store.read(caller.sessions.database, file_id), headers=headers)
+
+
+@router.post(
+    "",
+    openapi_extra=forms.documented(file={"type": "string", "format": "binary"}, expires_in_seconds={"type": "integer"}),
+)
+async def upload_file(caller: Caller, request: Request) -> Response:
+    async with forms.form_of(request, {"file", "expires_in_seconds"}, file_store.MAX_BYTES) as form:
+        part, *others = forms.files_in(form, "file")
+        filename = re.split(r"[/\\]", part.filename or "")[-1] or "unnamed"
+        lifetime = forms.text_in(form, "expires_in_seconds")
+        if others or len(filename) > 255:
+            raise InvalidRequest("file: must be one file, with a name of at most 255 characters.")
+        if lifetime and not (re.fullmatch(r"[0-9]{1,9}", lifetime) and int(lifetime) in _LIFETIME_SECONDS):
+            raise InvalidRequest("expires_in_seconds: must be between 3600 and 7776000.")
+        hashes, size = await file_store.write(caller.sessions.database, caller.workspace, part.file.read)
+    media_type = _MEDIA_TYPE.match(part.content_type or "")
+    document = file_store.described(filename, media_type[0].lower() if media_type else None, size)
+
+    async def create(transaction: Transaction) -> Json:
+        await file_store.hold(transaction.connection, transaction.workspace, hashes)
+        expires_at = datetime.now(UTC) + timedelta(seconds=int(lifetime)) if lifetime else None
+        created = await FILES.insert(
+            transaction, new_id("file"), document, kind="upload", hashes=hashes, expires_at=expires_at
+        )
+        return render(await FILES.reread(transaction, created["id"]))
+
+    return await caller.commit(create, upload=dumps([document, hashes, lifetime]))
+
+
+@router.get("")
+async def list_files(caller: Caller, query: Annotated[FileQuery, fastapi.Query()]) -> Response:
+    """Without a `scope_id` or `ids`, the uploads."""
+    filters: list[tuple[str, object]] = [("id = ANY ({}::text[])", query.ids)] if query.ids else []
+    if query.scope_id:
+        filters.append(("session = (SELECT key FROM sessions WHERE id = {})", query.scope_id))
+    query.limit = max(query.limit, len(query.ids))
+    if edge_id := query.after_id or query.before_id:
+        edge = await FILES.get(caller, edge_id)
+        query.page = paging.cursor("desc", not query.after_id, edge["created_at"], edge_id)
+    page = await paging.resource_page(caller, FILES.source, query, render, filters=filters or [("kind = {}", "upload")])
+    ids = [each["id"] for each in page["data"]] or [None]
+    has_more = bool(page["prev_page" if query.before_id else "next_page"])
+    return json_response(page | {"has_more": has_more, "first_id": ids[0], "last_id": ids[-1]})
+
+
+@router.get("/{file_id}")
+async def retrieve_file(caller: Caller, file_id: str) -> Response:
+    return json_response(render(await FILES.get(caller, file_id)))
+
+
+@router.get("/{file_id}/content")
+async def download_file(caller: Caller, file_id: str) -> Response:
+    return download(caller, file_id, loads((await FILES.get(caller, file_id))["document"]))
+
+
+@router.delete("/{file_id}")
+async def delete_file(caller: Caller, file_id: str) -> Response:
+    async def delete(transaction: Transaction) -> Json:
+        if (await FILES.lock(transaction, file_id))["kind"] == "mount":
+            raise InvalidRequest("This file is mounted in a session. Delete that resource instead.")
+        await remove(transaction, file_id)
+        return {"id": file_id, "type": "file_deleted"}
+
+    return await caller.commit(delete)

@@ -1,0 +1,64 @@
+"""The Claude models that the price list knows. An agent may name any other that the provider serves."""
+
+import asyncio
+import functools
+from typing import Annotated, Literal
+
+import fastapi
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from wakeful.errors import NotFound
+from wakeful.jsontext import Json
+from wakeful_session.api import paging
+from wakeful_session.api.caller import Route, json_response
+
+router = APIRouter(prefix="/v1/models", tags=["models"], route_class=Route)
+
+
+class ModelQuery(paging.Query):
+    limit: int = Field(20, ge=1, le=1000)
+    after_id: str | None = None
+    before_id: str | None = None
+    lifecycle: list[Literal["active", "deprecated", "retired"]] = Field(["active", "deprecated"], alias="lifecycle[]")
+
+
+@router.get("")
+async def list_models(query: Annotated[ModelQuery, fastapi.Query()]) -> Response:
+    models = await asyncio.to_thread(_models)
+    ids = list(models)
+    start = ids.index(_found(models, query.after_id)["id"]) + 1 if query.after_id else 0
+    stop = ids.index(_found(models, query.before_id)["id"]) if query.before_id else None
+    matching = [id for id in ids[start:stop] if models[id]["lifecycle"] in query.lifecycle]
+    page = matching[-query.limit :] if query.before_id else matching[: query.limit]
+    edges = {"first_id": page[0] if page else None, "last_id": page[-1] if page else None}
+    return json_response({"data": [models[id] for id in page], "has_more": len(matching) > len(page), **edges})
+
+
+@router.get("/{model_id}")
+async def retrieve_model(model_id: str) -> Response:
+    return json_response(_found(await asyncio.to_thread(_models), model_id))
+
+
+def _found(models: dict[str, Json], model_id: str) -> Json:
+    if model_id not in models:
+        raise NotFound(f"The model {model_id[:100]} does not exist in the price list.")
+    return models[model_id]
+
+
+@functools.cache
+def _models() -> dict[str, Json]:
+    from genai_prices.data_snapshot import get_snapshot  # Slow to import.
+
+    (anthropic,) = (provider for provider in get_snapshot().providers if provider.id == "anthropic")
+    return {
+        model.id: {
+            "id": model.id,
+            "type": "model",
+            "display_name": model.name or model.id,
+            "created_at": "1970-01-01T00:00:00Z",  # The API's way of saying that it is not known.
+            "lifecycle": "deprecated" if model.deprecated else "active",
+            "max_input_tokens": model.context_window,
+        }
+        for model in sorted(anthropic.models, key=lambda model: model.id, reverse=True)
+    }
