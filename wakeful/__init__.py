@@ -12,7 +12,8 @@ from wakeful.errors import (
     WakefulError,
 )
 from wakeful.sdk.clients import AsyncWakeful, Wakeful
-from wakeful.sdk.results import Event, Hand, Session, ToolResult, WakeResult
+from wakeful.sdk.results import Event, Hand, Session, ToolResult, ToolUse, WakeResult
+from wakeful.sdk.turn import Turn
 
 __all__ = [
     "AsyncWakeful",
@@ -27,6 +28,8 @@ __all__ = [
     "Session",
     "TooLarge",
     "ToolResult",
+    "ToolUse",
+    "Turn",
     "Unavailable",
     "WakeResult",
     "Wakeful",

@@ -4,15 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 import httpx
 
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import SetupError
 from wakeful.jsontext import Json
-from wakeful.sdk import operations
+from wakeful.sdk import operations, worker
 from wakeful.sdk.operations import Call, Listing, Outcome, Request
+from wakeful.sdk.turn import Handler
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,6 +38,8 @@ def _client_options(url: str | None, api_key: str | None, workspace_id: str | No
         },
         # `execute` answers when its command ends, which can take five minutes.
         "timeout": httpx.Timeout(360, connect=5),
+        # A harness's heartbeat must never queue behind its commands.
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
         # A proxy named in the environment cannot reach our loopback, and must not see the key.
         "trust_env": httpx.URL(url).host not in ("127.0.0.1", "::1", "localhost"),
     }
@@ -80,14 +83,7 @@ def _blocking(operation: Callable[P, Call[T]]) -> Callable[Concatenate["Wakeful"
 
 def _awaitable(operation: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncWakeful", P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncWakeful", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        steps = operation(*args, **kwargs)
-        try:
-            request = next(steps)
-            while True:
-                request = steps.send(await self._send(request))
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
+        return await self._perform(operation(*args, **kwargs))
 
     return _named_after(operation, method)
 
@@ -195,6 +191,10 @@ class AsyncWakeful:
         """Yields a port on 127.0.0.1 that leads to this port of the sandbox."""
         return _forwarding(self._http, session_id, hand, port, local_port)
 
+    async def serve(self, harness: str, handler: Handler, *, max_sessions: int = 20) -> NoReturn:
+        """Until cancelled, calls `handler` for each turn of the sessions whose agent names this harness."""
+        await worker.serve(self._perform, harness, handler, max_sessions)
+
     async def close(self) -> None:
         await self._http.aclose()
 
@@ -203,6 +203,15 @@ class AsyncWakeful:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _perform(self, steps: Call[T]) -> T:
+        try:
+            request = next(steps)
+            while True:
+                request = steps.send(await self._send(request))
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
 
     async def _send(self, request: Request) -> Outcome:
         await asyncio.sleep(request.pause)

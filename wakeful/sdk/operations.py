@@ -55,7 +55,7 @@ class _Output(msgspec.Struct):
 
 
 def get_session(session_id: str) -> Call[Session]:
-    return (yield from _fetch(Request("GET", _path(session_id)), Session))
+    return (yield from fetch(Request("GET", session_path(session_id)), Session))
 
 
 def get_events(
@@ -82,8 +82,8 @@ def get_events(
         params = {name: value for name, value in window.items() if value is not None} | filters
         if follow:
             params["wait"] = _FOLLOW_SECONDS
-        request = Request("GET", _path(session_id, "/log"), params)
-        page = yield from _fetch(request, _Page, attempts=None if follow else ATTEMPTS)
+        request = Request("GET", session_path(session_id, "/log"), params)
+        page = yield from fetch(request, _Page, attempts=None if follow else ATTEMPTS)
         yield page.data
         if not page.has_more:
             return
@@ -91,27 +91,38 @@ def get_events(
         window = {"start": page.next_start, "stop": page.stop}
 
 
+def all_events(session_id: str, start: int, types: Sequence[str]) -> Call[list[Event]]:
+    """`get_events` as one list."""
+    found: list[Event] = []
+    pages = get_events(session_id, start, types=types)
+    for step in pages:
+        while isinstance(step, Request):
+            step = pages.send((yield step))
+        found += step
+    return found
+
+
 def emit_event(session_id: str, event: Mapping[str, Any], *, idempotency_key: str | None = None) -> Call[Event | None]:
     """Sends a `user.*` event or a `signal`, or logs a `custom.*` one. None means that the call it answers is closed."""
-    request = _post(_path(session_id, "/log"), {"events": [dict(event)]}, idempotency_key)
-    accepted = (yield from _fetch(request, _Page)).data
+    request = post(session_path(session_id, "/log"), {"events": [dict(event)]}, idempotency_key)
+    accepted = (yield from fetch(request, _Page)).data
     return accepted[0] if accepted else None
 
 
 def wake(session_id: str) -> Call[WakeResult]:
     """Resumes a session that gave up or waits to retry. Otherwise the result says why nothing ran."""
-    return (yield from _fetch(Request("POST", _path(session_id, "/wake")), WakeResult))
+    return (yield from fetch(Request("POST", session_path(session_id, "/wake")), WakeResult))
 
 
 def compact(session_id: str) -> Call[bool]:
     """Has the context summarised. True if that begins now; otherwise it does before the next model request."""
-    return bool((yield from request("POST", _path(session_id, "/compact")))["started"])
+    return bool((yield from request("POST", session_path(session_id, "/compact")))["started"])
 
 
 def set_budget(session_id: str, usd: float | None) -> Call[Session]:
     """Gives a session a limit, or changes or removes it. One that had stopped at its limit goes on."""
     budget = None if usd is None else {"type": "limit", "max_list_cost": money_of(usd)}
-    return (yield from _fetch(_post(_path(session_id), {"budget": budget}, None), Session))
+    return (yield from fetch(post(session_path(session_id), {"budget": budget}, None), Session))
 
 
 def money_of(usd: float) -> Json:
@@ -130,27 +141,29 @@ def fork(
 ) -> Call[Session]:
     """A new, idle session with the context and the files of this one as of that event, or as of now."""
     body = {"event_id": event_id, "agent": agent, "model": model}
-    return (yield from _fetch(_post(_path(session_id, "/fork"), body, idempotency_key), Session))
+    return (yield from fetch(post(session_path(session_id, "/fork"), body, idempotency_key), Session))
 
 
 def provision(session_id: str, *, hand: str = MAIN) -> Call[ToolResult]:
     """Starts the session's sandbox now, rather than at its first tool call."""
-    return (yield from _fetch(_post(_path(session_id, "/provision"), {"hand": hand}, None), ToolResult))
+    return (yield from fetch(post(session_path(session_id, "/provision"), {"hand": hand}, None), ToolResult))
 
 
 def execute(
     session_id: str, name: str, input: Mapping[str, Any], *, hand: str = MAIN, idempotency_key: str | None = None
 ) -> Call[ToolResult]:
     """Runs a tool in the session's sandbox, once per key. It is logged; the model does not see it."""
-    request = _post(_path(session_id, "/execute"), {"name": name, "input": dict(input), "hand": hand}, idempotency_key)
-    return (yield from _fetch(request, ToolResult))
+    request = post(
+        session_path(session_id, "/execute"), {"name": name, "input": dict(input), "hand": hand}, idempotency_key
+    )
+    return (yield from fetch(request, ToolResult))
 
 
 def follow_output(session_id: str, call_id: str) -> Listing[str]:
     """Yields what a call prints while it runs, and what preparing its sandbox prints before that."""
-    path, cursor = _path(session_id, f"/calls/{quote(call_id, safe='')}/output"), ""
+    path, cursor = session_path(session_id, f"/calls/{quote(call_id, safe='')}/output"), ""
     while True:
-        page = yield from _fetch(Request("GET", path, {"cursor": cursor, "wait": _FOLLOW_SECONDS}), _Output)
+        page = yield from fetch(Request("GET", path, {"cursor": cursor, "wait": _FOLLOW_SECONDS}), _Output)
         gap = f"\n[{page.skipped:,} bytes are left out here.]\n" if page.skipped else ""
         yield [gap + page.text] if page.text else []
         if not page.has_more:
@@ -161,27 +174,27 @@ def follow_output(session_id: str, call_id: str) -> Listing[str]:
 def add_hand(session_id: str, name: str, environment_id: str) -> Call[Hand]:
     """Gives an idle session one more sandbox."""
     body = {"name": name, "environment_id": environment_id}
-    return (yield from _fetch(_post(_path(session_id, "/hands"), body, None), Hand))
+    return (yield from fetch(post(session_path(session_id, "/hands"), body, None), Hand))
 
 
 def pass_hand(session_id: str, hand: str, to_session_id: str, *, name: str | None = None) -> Call[Hand]:
     """Gives a sandbox, with its files and processes, to another session. Both must be idle."""
     body = {"session_id": to_session_id, "name": name}
-    return (yield from _fetch(_post(hand_path(session_id, hand, "/pass"), body, None), Hand))
+    return (yield from fetch(post(hand_path(session_id, hand, "/pass"), body, None), Hand))
 
 
 def release(session_id: str, *, hand: str = MAIN) -> Call[Hand]:
     """Saves the sandbox's files and ends its processes now, as idling would."""
-    return (yield from _fetch(Request("POST", hand_path(session_id, hand, "/release")), Hand))
+    return (yield from fetch(Request("POST", hand_path(session_id, hand, "/release")), Hand))
 
 
 def request(method: Literal["GET", "POST", "DELETE"], path: str, body: Json | None = None) -> Call[Json]:
     """Calls any other route, with the same retries. A POST gets an idempotency key, so it happens once."""
-    prepared = _post(path, body or {}, None) if method == "POST" else Request(method, path)
-    return (yield from _fetch(prepared, dict))
+    prepared = post(path, body or {}, None) if method == "POST" else Request(method, path)
+    return (yield from fetch(prepared, dict))
 
 
-def _path(session_id: str, suffix: str = "") -> str:
+def session_path(session_id: str, suffix: str = "") -> str:
     if not session_id.strip("."):
         raise errors.InvalidRequest("session_id: must be a session's id.")
     return f"/v1/sessions/{quote(session_id, safe='')}{suffix}"
@@ -190,16 +203,16 @@ def _path(session_id: str, suffix: str = "") -> str:
 def hand_path(session_id: str, hand: str, suffix: str) -> str:
     if not hand.strip("."):
         raise errors.InvalidRequest("hand: must be the name of a hand.")
-    return _path(session_id, f"/hands/{quote(hand, safe='')}{suffix}")
+    return session_path(session_id, f"/hands/{quote(hand, safe='')}{suffix}")
 
 
-def _post(path: str, body: Json, idempotency_key: str | None) -> Request:
+def post(path: str, body: Json, idempotency_key: str | None) -> Request:
     # The standard encoder escapes an unpaired surrogate, which the server then replaces.
     key = quote(idempotency_key or uuid.uuid4().hex)
     return Request("POST", path, content=json.dumps(body), headers={"idempotency-key": key})
 
 
-def _fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMPTS) -> Call[T]:
+def fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMPTS) -> Call[T]:
     attempt = 0
     while True:
         outcome = yield request

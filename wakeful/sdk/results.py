@@ -69,6 +69,13 @@ class WakeResult(Struct, frozen=True):
     message: str
 
 
+class ToolUse(Struct, frozen=True):
+    id: str
+    """Of its `agent.tool_use` event."""
+    name: str
+    input: Json
+
+
 class ToolResult(Struct, frozen=True):
     call_id: str
     content: list[Json]

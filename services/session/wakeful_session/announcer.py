@@ -29,6 +29,7 @@ class Announcer:
         self._harnesses: set[asyncio.Queue[str | None]] = set()
         self._unsent: dict[str, bool] = {}  # by session: whether a harness should look at it
         self._has_unsent = asyncio.Event()
+        self.next_hint = asyncio.Event()  # Each hint sets it, and puts a new one in its place.
 
     def appended(self, write: Write, events: list[Event]) -> None:
         self._feed.publish(write.session_id, events)
@@ -89,6 +90,8 @@ class Announcer:
         self._has_unsent.set()
 
     def _hint(self, session_id: str | None) -> None:
+        self.next_hint.set()
+        self.next_hint = asyncio.Event()
         for unread in self._harnesses:
             if unread.qsize() < _MAX_UNREAD_HINTS:
                 unread.put_nowait(session_id)

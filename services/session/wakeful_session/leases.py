@@ -36,9 +36,11 @@ class Leases:
         held = await self._database.fetch(SQL["heartbeat"], harness_id)
         return [(Lease(row["id"], row["epoch"]), row["revision"]) for row in held]
 
-    async def claim(self, harness_id: str, limit: int) -> list[Lease]:
+    async def claim(self, harness_id: str, limit: int, harness: str = "", workspace: int | None = None) -> list[Lease]:
+        """For the built-in harness, or for the one of this name in this workspace."""
         leases = []
-        for row in await self._database.fetch(SQL["claim"], harness_id, limit, SUSPECT_AFTER_CRASHES, _PERIOD):
+        arguments = harness_id, limit, SUSPECT_AFTER_CRASHES, _PERIOD, harness, workspace
+        for row in await self._database.fetch(SQL["claim"], *arguments):
             lease = Lease(row["id"], row["epoch"])
             if row["crashes"] < PARK_AFTER_CRASHES:
                 leases.append(lease)

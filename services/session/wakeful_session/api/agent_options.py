@@ -9,8 +9,10 @@ from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
 from wakeful.settings import MIN_COMPACT_AT_TOKENS
 from wakeful_session.api.fields import MAX_INTEGER, Body, Id, Name, NotBlank, Version, unsupported_types
+from wakeful_session.api.own_harness import limits
 
 Role = Literal["initializer", "coder", "checker", "summariser", "grader", "judge"]
+HarnessName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,63}$")]
 
 
 def _short_for(field: str) -> BeforeValidator:
@@ -70,7 +72,7 @@ Multiagent = Annotated[
 
 
 class Options(Body):
-    harness: Literal["default", "long-running"] | None = None
+    harness: HarnessName | None = None
     tools: list[Literal["browser", "job", "wait"]] | None = None
     models: dict[Role, ModelField] | None = None
     prompts: dict[Role, Annotated[str, StringConstraints(max_length=100_000), NotBlank]] | None = None
@@ -88,6 +90,8 @@ class Options(Body):
 
 
 def check_options(agent: Json) -> None:
+    if toolset.harness_of(agent) not in (toolset.DEFAULT_HARNESS, toolset.LONG_RUNNING):
+        limits.check_agent(agent)
     bash = toolset.enabled_tool(agent["tools"], "bash")
     has_bash = bool(bash and bash["type"] == "bash")
     if toolset.harness_of(agent) != toolset.LONG_RUNNING:

@@ -16,6 +16,7 @@ from wakeful_session import standings
 from wakeful_session.api import hands, paging
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.fields import Body, HandName
+from wakeful_session.api.own_harness.limits import refuse_unless_built_in
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.api.sending import check_room_to_run
 from wakeful_session.leases import primary_thread
@@ -80,6 +81,7 @@ async def compact(caller: Caller, session_id: str) -> Response:
 
     async def ask(transaction: Transaction) -> Json:
         session = await SESSIONS.lock_unarchived(transaction, session_id)
+        refuse_unless_built_in(session, "`compact`")
         starts = session["status"] == "idle" and session["stop_reason"] in ("end_turn", "refusal")
         if starts:
             await check_room_to_run(transaction)
@@ -143,6 +145,7 @@ async def _call(caller: Caller, session_id: str, hand_name: str, use: Execute | 
 
     async def log_call(transaction: Transaction) -> Json:
         session = await SESSIONS.lock_unarchived(transaction, session_id)
+        refuse_unless_built_in(session, "`execute`" if use else "`provision`")
         hand = hands.named(await transaction.connection.fetch(SQL["held_hands"], session["key"]), hand_name)
         offered = [tool["name"] for tool in loads(hand["tools"])] or [*toolset.SANDBOX_TOOLS, "browser"]
         if use and use.name not in offered:

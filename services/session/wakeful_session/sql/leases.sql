@@ -7,11 +7,14 @@ SELECT id, epoch, revision FROM sessions WHERE owner = $1;
 -- name: claim
 -- A session with $3 crashes or more is a suspect. A harness runs one suspect at a time, so that
 -- the next crash counts against that suspect and no other.
+-- $5 names a harness of the workspace $6, or is '' for the built-in one, which serves every workspace.
 WITH ordinary AS (
     SELECT key FROM sessions WHERE owner IS NULL AND wake_at <= now() AND crashes < $3
+        AND harness = $5 AND ($5 = '' OR workspace = $6)
     ORDER BY wake_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
 ), suspect AS (
     SELECT key FROM sessions WHERE owner IS NULL AND wake_at <= now() AND crashes >= $3
+        AND harness = $5 AND ($5 = '' OR workspace = $6)
         AND NOT EXISTS (SELECT FROM sessions WHERE owner = $1 AND crashes >= $3)
     ORDER BY wake_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 )
@@ -21,7 +24,8 @@ WHERE key = ANY (ARRAY(SELECT key FROM ordinary UNION ALL SELECT key FROM suspec
 RETURNING id, epoch, crashes;
 
 -- name: has_other_harness
-SELECT EXISTS (SELECT FROM harnesses WHERE id <> $1 AND beat_at > now() - $2::interval);
+-- Of the built-in kind: the id of a workspace's own has a slash.
+SELECT EXISTS (SELECT FROM harnesses WHERE id <> $1 AND id NOT LIKE '%/%' AND beat_at > now() - $2::interval);
 
 -- name: forget_harness
 DELETE FROM harnesses WHERE id = $1;
