@@ -57,6 +57,9 @@ BODIES = {
         "auth": {"type": "static_bearer", "mcp_server_url": "https://other.example", "token": "long-enough"}
     },
     "hands": {"name": "new", "environment_id": "env_any"},
+    "read": {"epoch": 1},
+    "append": {"epoch": 1, "revision": 0, "step": {"type": "take"}},
+    "run": {"epoch": 1, "call_id": "sevt_any"},
     "pass": {"session_id": "sesn_any"},
     "{resource_id}": {"authorization_token": "long-enough"},
 }
@@ -139,7 +142,8 @@ def test_no_request_can_refer_to_another_workspaces_objects(wakeful, http, stack
         if re.fullmatch(f"({kinds})_ids?|agent", field)
     }
     refused_outright = {("SessionUpdate", "agent"), ("SessionUpdate", "vault_ids")}
-    assert fields - refused_outright == set(references)
+    within_a_lease = {("Held", "session_id"), ("Run", "call_id"), ("Result", "call_id")}
+    assert fields - refused_outright - within_a_lease == set(references)
 
 
 def test_each_role_is_held_to_its_routes(wakeful, http, stack):

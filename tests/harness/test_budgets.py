@@ -5,9 +5,9 @@ from genai_prices import Usage, calc_price
 from tests.support import IDLE, LOOKUP, budget_of, eventually, message, only, result_for, sql, stop_reason, types_of
 from wakeful import InvalidRequest, Wakeful
 from wakeful.errors import SetupError
+from wakeful.prices import Prices
 from wakeful.testing import Reply, call
 from wakeful_harness.policies.repeats import STOP_AT, WARN_AT
-from wakeful_harness.prices import Prices
 
 DONE = Reply("Done")
 DEAR = "x" * 1000  # Over a cent of output, from a model of unknown price.

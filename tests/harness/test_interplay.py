@@ -187,19 +187,17 @@ def test_a_replan_that_drops_a_stuck_feature_is_reported(chat):
     listed = [feature("a"), feature("b", verify="false")]
     session = chat(project(planning(listed), replan=planning(listed[:1])), wakeful=LONG | {"max_attempts": 1})
     session.turn("Go")
-    before = len(reports(session))
     said = only("agent.message", session.turn("Try again"))[-1].content[0].text
-    assert said != "All 1 features pass." or reports(session)[before:]
+    assert (said.endswith("removed from the plan:\n- b: Make b"), reports(session)[-1]) == (True, "The plan was revised: removed: b.")
 
 
 def test_an_interrupt_frees_a_session_whose_checker_cannot_run(chat, model):
     work = project(planning([feature("a", verify=None)]), check=lambda _: HttpError(404, "not_found_error"))
     session = chat(work, wakeful=LONG)
     assert stop_reason(session.turn("Go")) == "retries_exhausted"
-    session.send(INTERRUPT)
-    time.sleep(0.5)
-    session.send("Use a command instead")
-    eventually(lambda: any("Use a command instead" in request.text for request in model.requests), timeout=5)
+    session.turn(INTERRUPT)
+    session.turn("Use a command instead")
+    assert any("Use a command instead" in request.text for request in model.requests)
 
 
 def test_no_fork_of_a_delegation_sends_a_request_that_ends_with_the_models_own_turn(team, model, wakeful):

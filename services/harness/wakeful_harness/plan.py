@@ -12,7 +12,7 @@ from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
 from wakeful.events import Entry, entry
 from wakeful.jsontext import Json
-from wakeful_harness.prices import Prices
+from wakeful.prices import Prices
 from wakeful_harness.reply import Reply
 from wakeful_harness.state import State
 from wakeful_harness.thread import Thread

@@ -1,15 +1,15 @@
 """The entries that record how a call, or another effect that is not a model request, ended."""
 
-from wakeful import events
+from wakeful import events, outputs
 from wakeful.contracts.sandbox import ToolOutput
 from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
 from wakeful.events import Entry, entry, on_thread
 from wakeful.jsontext import Json
 from wakeful_harness import mcp_tools, offer, prompt
+from wakeful.prices import SEARCH_COST
 from wakeful_harness.calls import Call
 from wakeful_harness.plan import Effect, Plan, Result
-from wakeful_harness.prices import SEARCH_COST
 from wakeful_harness.state import State
 
 
@@ -38,7 +38,8 @@ def _settle_call(plan: Plan, call: Call, output: ToolOutput) -> None:
         remarks.append(entry("model.usage", **events.usage_fields(spent)))
     if output.skills and call.by_model and not state.threads[call.thread].knows_repository_skills:
         remarks.append(entry("context.skills", text=f"[{prompt.listed_skills(output.skills)}]"))
-    news = _news_of_hand(state, call.hand, output) if call.hand else []
+    hand = call.hand
+    news = outputs.news_of_hand(hand, output, state.notices.get(hand), state.checkpoints.get(hand, 0)) if hand else []
     plan.log([*on_thread(call.thread, remarks), *news])
     notice = next((each.body["text"] for each in news if each.type == "sandbox.replaced"), None)
     told = {"notice": notice} if notice and not call.by_model else {}
@@ -50,19 +51,3 @@ def _settle_call(plan: Plan, call: Call, output: ToolOutput) -> None:
 def result(state: State, call: Call, content: list[Json], is_error: bool, **fields: object) -> Entry:
     untold = state.untold.get(call.hand or "") if call.by_model else None
     return call.result([*events.text_content(f"[{untold}]\n"), *content] if untold else content, is_error, **fields)
-
-
-def _news_of_hand(state: State, hand: str, output: ToolOutput) -> list[Entry]:
-    """Every output has its hand's latest notice and checkpoint, so a crash cannot lose either."""
-    entries = []
-    if (notice := output.notice) and notice.id != state.notices.get(hand):
-        entries.append(
-            entry("sandbox.replaced", hand=hand, notice_id=notice.id, text=notice.text, is_loss=notice.is_loss)
-        )
-        if notice.is_loss:
-            lost = events.error_object("unknown_error", notice.text, wakeful={"code": "sandbox_lost", "hand": hand})
-            entries.append(entry("session.error", error=lost))
-    if (checkpoint := output.checkpoint) and checkpoint.number > state.checkpoints.get(hand, 0):
-        # The hand's name comes first in the body, where a fork looks for it.
-        entries.append(entry("sandbox.checkpoint", hand=hand, checkpoint_id=checkpoint.id, number=checkpoint.number))
-    return entries

@@ -7,13 +7,13 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from wakeful import prices
 from wakeful.contracts.sandbox import SandboxService
 from wakeful.contracts.session import Lease, SessionService
 from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import LeaseLost
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, in_background, repeat, until_available
-from wakeful_harness import prices
 from wakeful_harness.folded import Folded
 from wakeful_harness.loop import Loop, Peers
 from wakeful_harness.model import open_model

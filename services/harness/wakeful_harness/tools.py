@@ -1,21 +1,17 @@
 """Gets a call's output from whichever service runs it, through that service's restarts."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from wakeful import media
+from wakeful import outputs
 from wakeful.contracts.sandbox import RunsCalls, SandboxService, ToolCall, ToolOutput, error_output
 from wakeful.contracts.session import Lease, SessionService, SessionView
 from wakeful.contracts.vault_proxy import VaultProxy
-from wakeful.errors import Conflict, LeaseLost, Unavailable
-from wakeful.events import text_content
-from wakeful.jsontext import Json
-from wakeful.tasks import until_available
+from wakeful.errors import Conflict, Unavailable
 from wakeful_harness import offer, recall
 from wakeful_harness.calls import Call
 from wakeful_harness.model import Model
@@ -24,12 +20,9 @@ from wakeful_harness.state import State
 from wakeful_harness.thread import Thread
 from wakeful_harness.web_search import web_search
 
-logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
 _REPORT_OUTAGE_AFTER_SECONDS = 60
-_GIVE_UP_CANCELLING_AFTER_SECONDS = 10
 
 
 @dataclass
@@ -54,7 +47,7 @@ class Tools:
             return _no_such_hand(session)
         if effect.kind == "cancel":
             return self._cancel(call)
-        return _patiently(lambda: _usable(call, self._execute(call, session, thread)))
+        return _patiently(lambda: outputs.usable(call, self._execute(call, session, thread)))
 
     async def _execute(self, call: ToolCall, session: SessionView, thread: Thread) -> ToolOutput:
         try:
@@ -70,16 +63,9 @@ class Tools:
             call.first_attempt = False
 
     async def _cancel(self, call: ToolCall) -> ToolOutput:
-        """An interrupt must end the turn, even when the call's service does not answer."""
         if _runs_here(call):
             return error_output("The user interrupted this search.")
-        try:
-            async with asyncio.timeout(_GIVE_UP_CANCELLING_AFTER_SECONDS):
-                return await until_available(lambda: _usable(call, self._runner(call).cancel(call)))
-        except TimeoutError:
-            return error_output(
-                "The user interrupted, and the tool did not answer. The outcome of this call is unknown."
-            )
+        return await outputs.of_cancelling(self._runner(call), call)
 
     async def _release(self, hand_ids: list[str]) -> None:
         """One that is in use, or cannot be reached, is released when it has been idle for long enough."""
@@ -116,7 +102,7 @@ def _runs_here(call: ToolCall) -> bool:
 
 
 async def _no_such_hand(session: SessionView) -> ToolOutput:
-    return error_output(f"hand: must be one of {', '.join(hand.name for hand in session.hands)}.")
+    return outputs.no_such_hand([hand.name for hand in session.hands])
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T | Unavailable:
@@ -129,25 +115,3 @@ async def _patiently(attempt: Callable[[], Awaitable[T]]) -> T | Unavailable:
             if time.monotonic() > report_at:
                 return outage
             await asyncio.sleep(0.1)
-
-
-async def _usable(call: ToolCall, pending: Awaitable[ToolOutput]) -> ToolOutput:
-    """A call must get a result whatever went wrong, or each later turn would fail on it again."""
-    try:
-        output = await pending
-    except (LeaseLost, Unavailable):
-        raise
-    except Exception as error:
-        logger.exception("The call %s failed", call.id)
-        return error_output(
-            f"Wakeful failed with {type(error).__name__} while handling this call. Its outcome is unknown."
-        )
-    fitted: list[Json] = []
-    for block in output.content:
-        try:
-            fitted.append(await asyncio.to_thread(media.fit_media, block) if media.is_inline_media(block) else block)
-        except ValueError as error:
-            fitted += text_content(f"The {block['type']} cannot be shown: {error}.")
-            output.is_error |= not call.mcp_server  # An MCP call has done its work all the same.
-    output.content = fitted
-    return output

@@ -24,7 +24,7 @@ from wakeful.events import SPENDING, Entry
 from wakeful.jsontext import dumps, loads
 from wakeful.tasks import in_background, repeat
 from wakeful.toolset import thread_agent
-from wakeful_session import idempotency, log, spending
+from wakeful_session import idempotency, log, spending, unclaimed
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
 from wakeful_session.feed import Feed
@@ -174,6 +174,7 @@ async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
             repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),
             repeat(lambda: spending.enforce_caps(database, sessions.announcer), pause=1),
+            repeat(lambda: unclaimed.stop_interrupted(database, sessions.announcer), pause=1),
             repeat(sessions.collect, pause=2),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):

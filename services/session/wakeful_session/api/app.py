@@ -37,6 +37,7 @@ from wakeful_session.api import (
     work,
 )
 from wakeful_session.api.caller import Backstage, Peers
+from wakeful_session.api.own_harness import routes as own_harness
 from wakeful_session.service import Sessions
 
 
@@ -69,6 +70,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         memories,
         memory_versions,
         tenancy,
+        own_harness,
     ):
         app.include_router(module.router)
 

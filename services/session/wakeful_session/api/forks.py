@@ -15,6 +15,7 @@ from wakeful_session.api.agent_options import ModelField
 from wakeful_session.api.caller import Caller, Route, Transaction
 from wakeful_session.api.fields import Id
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS
+from wakeful_session.api.own_harness import limits
 from wakeful_session.hands import body_prefix
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
@@ -147,6 +148,7 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
         *(events.result(kind, id, events.text_content(_NOT_RUN), is_error=True) for id, kind in calls.items()),
         *(events.entry("wait.ended", tool_use_id=id) for id in calls if id in waits),
         *stopped,
+        *limits.carried_into(fork, parent),
         *events.idle(primary_thread(fork), no_usage, {"type": "end_turn"}),
         events.entry(
             "context.fork",

@@ -14,6 +14,7 @@ from wakeful_session.api import file_sources, roles, unseen_turns
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.api.event_models import to_entries
 from wakeful_session.api.fields import Body
+from wakeful_session.api.own_harness import limits
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
@@ -50,6 +51,7 @@ async def send(
 ) -> list[Event]:
     """`session` must be locked. Returns the events that were accepted, in the order sent."""
     await file_sources.inline(transaction, sent, field_name)
+    limits.check_events(session, sent)
     standing = await _standing(transaction, session, sent)
     admitted = admission.admit(standing, sent, field_name)
     if not admitted.accepted:
