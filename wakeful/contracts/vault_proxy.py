@@ -7,6 +7,8 @@ from wakeful.contracts.sandbox import RunsCalls
 from wakeful.contracts.session import Repository
 from wakeful.jsontext import Json
 
+WEBHOOK_SECONDS = 15  # for an endpoint to answer
+
 
 class SandboxSetup(Struct):
     placeholders: dict[str, str]  # by the name of their variable
@@ -21,6 +23,11 @@ class McpListing(Struct):
     error: Json | None = None
 
 
+class WebhookOutcome(Struct):
+    status_code: int | None = None
+    error: str | None = None  # None if the endpoint accepted the event
+
+
 class VaultProxy(RunsCalls, Protocol):
     """No call returns a secret. The calls that it runs are MCP tools and `web_fetch`."""
 
@@ -28,12 +35,15 @@ class VaultProxy(RunsCalls, Protocol):
         """Sets these fields, and keeps the others."""
 
     async def copy_token(self, repository_id: str, copy_id: str) -> None:
-        """For a fork's repository, which has not been committed yet."""
+        """From a session's repository or a deployment's, to one of a session that has not been committed yet."""
 
     async def discard_secrets(self, secret_ids: list[str]) -> None: ...
 
     async def validate_oauth(self, credential_id: str) -> Json:
         """The `status`, `mcp_probe`, `refresh` and `has_refresh_token` of a validation."""
+
+    async def send_webhook(self, endpoint_id: str, url: str, event_id: str, body: bytes) -> WebhookOutcome:
+        """One attempt, signed with the endpoint's `signing_secret`."""
 
     async def sandbox_setup(self, origin: Origin) -> SandboxSetup: ...
 

@@ -11,7 +11,7 @@ from wakeful.errors import SetupError
 from wakeful.hosts import normal_host
 
 Address = IPv4Address | IPv6Address
-Purpose = Literal["sandbox", "mcp", "web"]
+Purpose = Literal["sandbox", "mcp", "web", "webhooks"]
 
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")

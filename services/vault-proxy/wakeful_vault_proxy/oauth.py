@@ -94,7 +94,13 @@ class Tokens:
             secret = await self._secrets.get(credential.id)
             if secret != stale:  # Someone else has refreshed or rotated it while we waited.
                 return secret
-            grant = await self._exchange(credential, secret, record)
+            try:
+                grant = await self._exchange(credential, secret, record)
+            except RefreshFailed as failure:
+                if failure.status != "no_refresh_token":
+                    with suppress(Unavailable):
+                        await self._sessions.record_refresh_failure(credential.id)
+                raise
             secret = secret | {
                 "token": grant.access_token,
                 "refresh_token": grant.refresh_token or secret["refresh_token"],

@@ -10,7 +10,7 @@ from wakeful import hosts
 from wakeful.contracts.hands import Origin
 from wakeful.contracts.sandbox import ToolCall, ToolOutput
 from wakeful.contracts.session import Credential, Policy, SessionService
-from wakeful.contracts.vault_proxy import McpListing, SandboxSetup
+from wakeful.contracts.vault_proxy import McpListing, SandboxSetup, WebhookOutcome
 from wakeful.database import Database, open_database
 from wakeful.errors import PermissionDenied, Unavailable
 from wakeful.events import error_object
@@ -32,6 +32,7 @@ from wakeful_vault_proxy.stores import Store
 from wakeful_vault_proxy.stores.postgres import PostgresStore
 from wakeful_vault_proxy.validation import validate
 from wakeful_vault_proxy.web_fetch import web_fetch
+from wakeful_vault_proxy.webhooks import send_webhook
 
 _SWEEP_SECONDS = 300
 _STOP_SECONDS = 5
@@ -68,7 +69,7 @@ class Vault:
 
     async def copy_token(self, repository_id: str, copy_id: str) -> None:
         # Copied to anything that exists, a secret would go to that one's hosts. Nobody can choose a new id.
-        are_tokens = repository_id.startswith("sesrsc_") and copy_id.startswith("sesrsc_")
+        are_tokens = repository_id.startswith(("sesrsc_", "depltok_")) and copy_id.startswith("sesrsc_")
         if not are_tokens or await self._sessions.still_wanted([repository_id, copy_id]) != [repository_id]:
             raise PermissionDenied("A token is copied only from a repository that exists to one that is new.")
         async with self._secrets.locked(copy_id):
@@ -82,6 +83,9 @@ class Vault:
     async def validate_oauth(self, credential_id: str) -> Json:
         credential = await self._sessions.get_credential(credential_id)
         return await validate(credential, await self._secrets.get(credential_id), self._tokens, self._guard)
+
+    async def send_webhook(self, endpoint_id: str, url: str, event_id: str, body: bytes) -> WebhookOutcome:
+        return await send_webhook(self._guard, await self._secrets.get(endpoint_id), url, event_id, body)
 
     async def sandbox_setup(self, origin: Origin) -> SandboxSetup:
         policy = await self._sessions.get_hand_policy(origin)

@@ -27,4 +27,9 @@ UNION ALL
 SELECT id FROM credentials WHERE id = ANY ($1) AND archived_at IS NULL
 UNION ALL
 SELECT resources.id FROM resources JOIN sessions ON key = session
-WHERE resources.id = ANY ($1) AND sessions.archived_at IS NULL;
+WHERE resources.id = ANY ($1) AND sessions.archived_at IS NULL
+UNION ALL
+SELECT token.id FROM deployment_tokens AS token JOIN deployments ON deployments.id = deployment_id
+WHERE token.id = ANY ($1) AND archived_at IS NULL
+UNION ALL
+SELECT id FROM webhook_endpoints WHERE id = ANY ($1);
