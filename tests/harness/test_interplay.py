@@ -188,7 +188,10 @@ def test_a_replan_that_drops_a_stuck_feature_is_reported(chat):
     session = chat(project(planning(listed), replan=planning(listed[:1])), wakeful=LONG | {"max_attempts": 1})
     session.turn("Go")
     said = only("agent.message", session.turn("Try again"))[-1].content[0].text
-    assert (said.endswith("removed from the plan:\n- b: Make b"), reports(session)[-1]) == (True, "The plan was revised: removed: b.")
+    assert (said.endswith("removed from the plan:\n- b: Make b"), reports(session)[-1]) == (
+        True,
+        "The plan was revised: removed: b.",
+    )
 
 
 def test_an_interrupt_frees_a_session_whose_checker_cannot_run(chat, model):

@@ -45,6 +45,11 @@ class Port(Struct):
     number: int
 
 
+def mounts_version(resource_ids: list[str]) -> str:
+    """They come oldest first, so adding one changes the last, and removing one their number."""
+    return f"{len(resource_ids)}.{resource_ids[-1]}" if resource_ids else ""
+
+
 def error_output(text: str) -> ToolOutput:
     return ToolOutput(text_content(text), is_error=True)
 

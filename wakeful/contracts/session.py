@@ -130,6 +130,8 @@ class SessionService(HandRecords, Protocol):
     async def record_expiry(self, credential_id: str, expires_at: str | None) -> None:
         """After the proxy has refreshed an OAuth token."""
 
+    async def record_refresh_failure(self, credential_id: str) -> None: ...
+
     async def record_decisions(self, decisions: list[Decision]) -> None: ...
 
     async def still_wanted(self, ids: list[str]) -> list[str]:

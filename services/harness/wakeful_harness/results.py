@@ -6,8 +6,8 @@ from wakeful.contracts.vault_proxy import McpListing
 from wakeful.errors import Unavailable
 from wakeful.events import Entry, entry, on_thread
 from wakeful.jsontext import Json
-from wakeful_harness import mcp_tools, offer, prompt
 from wakeful.prices import SEARCH_COST
+from wakeful_harness import mcp_tools, offer, prompt
 from wakeful_harness.calls import Call
 from wakeful_harness.plan import Effect, Plan, Result
 from wakeful_harness.state import State

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from wakeful import outputs
-from wakeful.contracts.sandbox import RunsCalls, SandboxService, ToolCall, ToolOutput, error_output
+from wakeful.contracts.sandbox import RunsCalls, SandboxService, ToolCall, ToolOutput, error_output, mounts_version
 from wakeful.contracts.session import Lease, SessionService, SessionView
 from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import Conflict, Unavailable
@@ -93,7 +93,7 @@ def _as_sent(call: Call, lease: Lease, session: SessionView, state: State, threa
         hand_id=next((hand.id for hand in session.hands if hand.name == call.hand), ""),
         agent_id=thread.agent_id,
         jobs=jobs,
-        mounts=f"{len(session.resources)}.{session.resources[-1]['id']}" if session.resources else "",
+        mounts=mounts_version([each["id"] for each in session.resources]),
     )
 
 

@@ -147,6 +147,9 @@ class Sessions(Hands):
         update = "UPDATE credentials SET expires_at = $2::text::timestamptz WHERE id = $1"
         await self.database.fetch(update, credential_id, expires_at)
 
+    async def record_refresh_failure(self, credential_id: str) -> None:
+        await self.database.fetch(SQL["publish_refresh_failure"], credential_id)
+
     async def record_decisions(self, decisions: list[Decision]) -> None:
         rows = [(each.session_id, each.id, dumps(each.body)) for each in decisions]
         await self.database.fetch(SQL["record_decisions"], *zip(*rows, strict=True))

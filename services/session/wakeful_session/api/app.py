@@ -15,6 +15,8 @@ from wakeful_session.api import (
     agents,
     control,
     credentials,
+    deployment_runs,
+    deployments,
     environments,
     errors,
     events,
@@ -28,12 +30,16 @@ from wakeful_session.api import (
     models,
     ports,
     retention,
+    scheduler,
     session_resources,
     sessions,
     skills,
     tenancy,
     threads,
     vaults,
+    webhook_deliveries,
+    webhook_sender,
+    webhooks,
     work,
 )
 from wakeful_session.api.caller import Backstage, Peers
@@ -69,6 +75,10 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         memory_stores,
         memories,
         memory_versions,
+        deployments,
+        deployment_runs,
+        webhooks,
+        webhook_deliveries,
         tenancy,
         own_harness,
     ):
@@ -113,7 +123,11 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
     serving = asyncio.create_task(server.serve([listener]))
     backstage = app.state.backstage
     try:
-        async with in_background(repeat(lambda: retention.delete_expired(backstage), pause=600)):
+        async with in_background(
+            *scheduler.jobs(backstage),
+            *webhook_sender.jobs(backstage),
+            repeat(lambda: retention.delete_expired(backstage), pause=600),
+        ):
             yield
     finally:
         app.state.sessions.begin_shutdown()

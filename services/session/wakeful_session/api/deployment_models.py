@@ -8,7 +8,7 @@ from wakeful.jsontext import Json
 from wakeful_session import schedules
 from wakeful_session.api.agent_options import AgentReference, as_reference
 from wakeful_session.api.fields import Body, Description, Id, MetadataPatch, Name, merge_metadata
-from wakeful_session.api.repositories import Repository
+from wakeful_session.api.resource_models import Repository
 from wakeful_session.api.sessions import SessionCreate
 
 # The members of a deployment's document that each of its sessions is made with.

@@ -14,8 +14,8 @@ from wakeful_session.api import budgets, mounting, sessions
 from wakeful_session.api.agent_options import ModelField
 from wakeful_session.api.caller import Caller, Route, Transaction
 from wakeful_session.api.fields import Id
-from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS
 from wakeful_session.api.own_harness import limits
+from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS
 from wakeful_session.hands import body_prefix
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write

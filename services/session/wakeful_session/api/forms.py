@@ -20,7 +20,7 @@ class _Parser(MultiPartParser):
         """The SDK gives plain bytes no filename, and such a part would be decoded as text."""
         _, options = parse_options_header(self._current_part.content_disposition)
         if options.get(b"name", b"").startswith(b"file") and b"filename" not in options:
-            self._current_part.content_disposition = b'%b; filename=""' % self._current_part.content_disposition
+            self._current_part.content_disposition = (self._current_part.content_disposition or b"") + b'; filename=""'
         super().on_headers_finished()
 
 

@@ -73,7 +73,9 @@ async def list_memory_versions(
     filters = [(f"{column} = {{}}", value) for column, value in (wanted | {"store_id": memory_store_id}).items()]
     source = VERSIONS.source if query.view == "full" else _WITHOUT_CONTENT
     # Versions have no archive to leave out.
-    paged = paging.ResourceQuery.model_validate({}).model_copy(update=dict(query, limit=query.page_size(), include_archived=True))
+    paged = paging.ResourceQuery.model_validate({}).model_copy(
+        update=dict(query, limit=query.page_size(), include_archived=True)
+    )
     page = await paging.resource_page(caller, source, paged, lambda row: render(row, query.view), filters=filters)
     return json_response(page)
 

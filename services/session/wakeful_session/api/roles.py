@@ -9,7 +9,7 @@ from wakeful.jsontext import loads
 WORKSPACE_ROUTES = "/v1/wakeful/workspaces"
 KEY_ROUTES = "/v1/wakeful/keys"
 
-_ADMIN_ROUTES = (WORKSPACE_ROUTES, KEY_ROUTES)
+_ADMIN_ROUTES = (WORKSPACE_ROUTES, KEY_ROUTES, "/v1/organizations/webhooks")
 _SESSION, _WORK = "/v1/sessions/{session_id}", "/v1/environments/{environment_id}/work"
 _SKILL, _MEMORIES = "/v1/skills/{skill_id}/versions", "/v1/memory_stores/{memory_store_id}/memories"
 _SERVING = {

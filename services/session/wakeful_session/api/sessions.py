@@ -96,7 +96,7 @@ class SessionQuery(paging.ResourceQuery):
     agent_id: str | None = None
     agent_version: Version | None = None
     statuses: list[Literal["idle", "running", "rescheduling", "terminated"]] = Field([], alias="statuses[]")
-    deployment_id: Annotated[str | None, unsupported("deployments")] = None
+    deployment_id: str | None = None
     memory_store_id: str | None = None
 
 
@@ -117,6 +117,7 @@ def render(session: Record) -> Json:
         **loads(session["document"]),
         "agent": render_agent(session),
         "environment_id": session["environment_id"],
+        "deployment_id": session["deployment_id"],
         **times(session),
         "stats": {"active_seconds": active.total_seconds(), "duration_seconds": duration.total_seconds()},
         "usage": events.session_usage(dict(session)) | {"active_seconds": active.total_seconds()},
@@ -219,6 +220,7 @@ async def list_sessions(caller: Caller, query: Annotated[SessionQuery, fastapi.Q
         raise InvalidRequest("agent_version: needs agent_id as well.")
     conditions: dict[str, Any] = {
         "agent_id = {}": query.agent_id,
+        "deployment_id = {}": query.deployment_id,
         "agent_version = {}": query.agent_version,
         "key IN (SELECT session FROM resources WHERE kind = 'memory_store' AND position({} IN document) = 1)": (
             query.memory_store_id and body_prefix("memory_store_id", query.memory_store_id)

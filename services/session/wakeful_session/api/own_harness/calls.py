@@ -9,7 +9,7 @@ import asyncio
 from msgspec.structs import replace
 
 from wakeful import events, outputs, toolset
-from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output
+from wakeful.contracts.sandbox import ToolCall, ToolOutput, error_output, mounts_version
 from wakeful.contracts.session import Lease
 from wakeful.errors import Conflict, LeaseLost, NotFound, Unavailable
 from wakeful.events import entry
@@ -93,7 +93,8 @@ async def _start(turn: Turn, lease: Lease, call: OpenCall, cancel: bool) -> Tool
         await turn.append([entry("call.started", tool_use_id=call.id)])
     settled = min((each.started_at for each in turn.calls.values() if each.started_at is not None), default=position)
     lane, first_attempt = turn.session["thread_id"], call.started_at is None
-    return ToolCall(lease, call.id, name, input, lane, position, settled, first_attempt, hand_id=hand_id)
+    mounts = mounts_version([id for id, *_ in turn.session["resources"]])
+    return ToolCall(lease, call.id, name, input, lane, position, settled, first_attempt, hand_id=hand_id, mounts=mounts)
 
 
 async def _settle(turn: Turn, call_id: str, output: ToolOutput) -> Json:

@@ -19,7 +19,7 @@ def check_agent(agent: Json) -> None:
     policies = [toolset.default_policy(agent["tools"]), *(tool["permission_policy"] for tool in tools)]
     features = [
         *(f"`wakeful.{option}`" for option in toolset.options(agent) if option != "harness"),
-        *(f"`{field}`" for field in ("multiagent", "mcp_servers") if agent.get(field)),
+        *(f"`{field}`" for field in ("multiagent", "mcp_servers", "skills") if agent.get(field)),
         *(f"The custom tool `{tool['name']}`" for tool in tools if tool["type"] == "custom"),
         *(f"The permission policy `{each['type']}`" for each in policies if each["type"] != "always_allow"),
     ]
@@ -29,7 +29,7 @@ def check_agent(agent: Json) -> None:
 
 def check_events(session: Record, sent: list[Entry]) -> None:
     for event in sent:
-        if event.type in ("user.define_outcome", "signal"):
+        if event.type in ("user.define_outcome", "signal", "system.message"):
             refuse_unless_built_in(session, f"`{event.type}`")
 
 

@@ -229,3 +229,4 @@ END $$;
 -- Postgres prepares this condition anew for every append, so it is short. No event of an ordinary step meets it.
 CREATE TRIGGER publish_entry AFTER INSERT ON events FOR EACH ROW
     WHEN (new.type ^@ ANY ('{session.,span.outcome_evaluation_end}'::text[])) EXECUTE FUNCTION publish_entry();
+CALL publish_changes('memory_stores', 'memory_store', '{created,archived,deleted}');
