@@ -126,8 +126,9 @@ async def test_what_cannot_be_stored_gives_a_note_and_the_rest_is_stored(service
     assert "deleted" in (await ours.sync())[0]
 
 
-async def test_a_full_store_comes_in_pages_refuses_more_and_still_keeps_a_conflict(mounts):
+async def test_a_full_store_comes_in_pages_refuses_more_and_still_keeps_a_conflict(service, mounts):
     ours, theirs = mounts
+    await service.database.fetch("ANALYZE")  # Postgres now takes the tables to be tiny.
     large = {f"/large/{number}": "x" * 100_000 for number in range(50)}
     notes = await theirs.sync(large | {f"/small/{number}": "x" for number in range(MAX_MEMORIES)})
     assert (len(notes), "limit of 10,000" in notes[0], notes[-1].startswith("31 more")) == (21, True, True)

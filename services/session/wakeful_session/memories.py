@@ -10,11 +10,12 @@ from itertools import count
 from pathlib import PurePosixPath
 
 from asyncpg import Record
+from msgspec.structs import replace
 
 from wakeful.contracts.memory import Change, Sync
 from wakeful.database import Connection
 from wakeful_session.memory_rules import MAX_MEMORIES, check_content, check_path, sha256
-from wakeful_session.memory_writer import Writer, creation, deletion, modification
+from wakeful_session.memory_writer import Writer, creation, deletion, fetch_by_index, modification
 from wakeful_session.queries import SQL
 
 _PAGE_BYTES = 4 * 2**20
@@ -41,14 +42,32 @@ async def sync(
     revision = await connection.fetchval(_STORE, workspace, store_id)
     if revision is None:
         return Sync(since, {}, _abridged(upload.notes), is_complete=True)
-    # Reading needs no lock: a path that changes meanwhile gets a later revision, and comes with the next call.
-    page = await connection.fetch(SQL["memory_changes"], store_id, since, revision, _PAGE_PATHS, _PAGE_BYTES)
-    is_complete = not page or page[-1]["is_last"]
-    rows = page
+    page = await _page(connection, store_id, since, revision)
     if upload.overruled:  # These must be corrected even if the store's side of them is not news.
-        rows = await connection.fetch(SQL["memories_unchanged_since"], store_id, upload.overruled, since) + page
-    updates = {row["path"]: None if row["content"] is None else row["content"].decode() for row in rows}
-    return Sync(revision if is_complete else page[-1]["revision"], updates, _abridged(upload.notes), is_complete)
+        page.updates |= _texts(
+            await connection.fetch(SQL["memories_unchanged_since"], store_id, upload.overruled, since)
+        )
+    return replace(page, notes=_abridged(upload.notes))
+
+
+async def copy(connection: Connection, original: Record, empty_store_id: str) -> None:
+    """The live memories of a locked store, without their history or authors."""
+    page = Sync(0, {}, [], is_complete=False)
+    while not page.is_complete:
+        page = await _page(connection, original["id"], page.revision, original["revision"])
+        edits = [creation(path, content) for path, content in page.updates.items() if content is not None]
+        await Writer(connection, empty_store_id).write(*edits)
+
+
+async def _page(connection: Connection, store_id: str, since: int, until: int) -> Sync:
+    """Needs no lock: a path that changes meanwhile gets a revision after `until`, and comes with a later call."""
+    rows = await fetch_by_index(connection, SQL["memory_changes"], store_id, since, until, _PAGE_PATHS, _PAGE_BYTES)
+    is_complete = not rows or rows[-1]["is_last"]
+    return Sync(until if is_complete else rows[-1]["revision"], _texts(rows), [], is_complete)
+
+
+def _texts(rows: list[Record]) -> dict[str, str | None]:
+    return {row["path"]: None if row["content"] is None else row["content"].decode() for row in rows}
 
 
 @dataclass

@@ -33,6 +33,14 @@ def deletion(memory: Record) -> Edit:
     return Edit(memory["id"], "deleted", memory["path"], None, memory["path"])
 
 
+async def fetch_by_index(connection: Connection, query: str, *arguments: object) -> list[Record]:
+    """A store can fill between two ANALYZEs, and a plan that suited its tiny table would scan it once for each path."""
+    await connection.execute("SET LOCAL enable_seqscan = off")
+    rows = await connection.fetch(query, *arguments)
+    await connection.execute("SET LOCAL enable_seqscan TO DEFAULT")
+    return rows
+
+
 @dataclass
 class Writer:
     """Acts for a key or a session, on a store whose row the transaction has locked."""
@@ -44,7 +52,7 @@ class Writer:
 
     async def survey(self, paths: Sequence[str], moving_id: str = "") -> list[Record]:
         """What is at each path, and what overlaps it: a store is mounted, and no file can also be a folder."""
-        return await self.connection.fetch(SQL["survey_memory_paths"], self.store_id, paths, moving_id)
+        return await fetch_by_index(self.connection, SQL["survey_memory_paths"], self.store_id, paths, moving_id)
 
     async def count(self) -> int:
         return int(await self.connection.fetchval("SELECT count(*) FROM memories WHERE store_id = $1", self.store_id))
@@ -54,6 +62,12 @@ class Writer:
         if edits:
             version_ids = [new_id("memver") for _ in edits]
             columns = zip(*edits, strict=True)
-            await self.connection.execute(
-                SQL["write_memories"], self.store_id, self.api_key_id, self.session_id, version_ids, *columns
+            await fetch_by_index(
+                self.connection,
+                SQL["write_memories"],
+                self.store_id,
+                self.api_key_id,
+                self.session_id,
+                version_ids,
+                *columns,
             )

@@ -29,8 +29,10 @@ WITH store AS (
     FROM store, unnest($4::text[], $5::text[], $6::text[], $7::text[], $8::bytea[], $9::text[])
         WITH ORDINALITY AS edit (version_id, memory_id, operation, path, content, vacates, number)
 ), versions AS (
-    INSERT INTO memory_versions
-        (id, workspace, store_id, memory_id, revision, created_at, operation, api_key_id, session_id, path, sha256, content)
+    INSERT INTO memory_versions (
+        id, workspace, store_id, memory_id, revision, created_at, operation, api_key_id, session_id,
+        path, sha256, content
+    )
     SELECT version_id, workspace, $1, memory_id, revision, moment, operation, $2, $3, path, sha256, content FROM edits
 ), vacated AS (
     INSERT INTO vacated_memory_paths SELECT $1, vacates, revision - 1 FROM edits WHERE vacates IS NOT NULL
@@ -69,7 +71,7 @@ FROM walk, LATERAL (SELECT * FROM memories WHERE id = walk.id LIMIT 1) AS memory
 WITH changed AS (
     (
         SELECT revision, path, version_id, size FROM memories
-        WHERE store_id = $1 AND revision > $2 AND revision <= $3 ORDER BY revision LIMIT $4 + 1
+        WHERE store_id = $1 AND revision > 0 AND revision > $2 AND revision <= $3 ORDER BY revision LIMIT $4 + 1
     ) UNION ALL (
         SELECT revision, path, NULL, 0 FROM vacated_memory_paths
         WHERE store_id = $1 AND revision > $2 AND revision <= $3 ORDER BY revision LIMIT $4 + 1

@@ -40,7 +40,8 @@ CREATE TABLE memories (
     updated_at timestamptz NOT NULL,
     UNIQUE (store_id, path)
 );
-CREATE INDEX ON memories (store_id, revision);
+-- The condition is always true. It keeps queries by path, which do not state it, from choosing this index.
+CREATE INDEX ON memories (store_id, revision) WHERE revision > 0;
 
 -- Paths whose memory was deleted or renamed, so that sandboxes drop their copies even after a redaction.
 CREATE TABLE vacated_memory_paths (
