@@ -1,10 +1,13 @@
+import base64
 import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import pytest
 
-from tests.support import official_client, sql
+from tests.support import eventually, official_client, sql
+from wakeful.testing import Reply, call
 
 
 @pytest.fixture
@@ -21,9 +24,9 @@ def unchanged(memory):
     return {"type": "content_sha256", "content_sha256": memory.content_sha256}
 
 
-def conflict(call, *arguments, **fields):
+def conflict(request, *arguments, **fields):
     with pytest.raises(anthropic.ConflictError) as refusal:
-        call(*arguments, **fields)
+        request(*arguments, **fields)
     assert refusal.value.response.headers["x-should-retry"] == "false"
     return refusal.value.body["error"]
 
@@ -83,6 +86,20 @@ def test_each_change_is_a_version_with_its_actor(wakeful, stores, store, stack):
         history(service_account_id="svac_1")
     with pytest.raises(anthropic.NotFoundError, match="does not exist"):
         stores.memory_versions.retrieve(version.id, memory_store_id=stores.create(name="Other").id)
+
+
+def test_a_self_hosted_worker_writes_as_its_session(wakeful, official, chat, stores, store, stack):
+    environment = official.beta.environments.create(name="Own", config={"type": "self_hosted"}).id
+    fields = {"environment_id": environment, "resources": [{"type": "memory_store", "memory_store_id": store}]}
+    session = chat([Reply(call("bash", command="true"))], session=fields)
+    session.turn("Go")
+    work = eventually(lambda: official.beta.environments.work.poll(environment))
+    token = json.loads(base64.urlsafe_b64decode(work.secret))["sessions_token"]
+    stack.enter_context(official_client(wakeful, token)).beta.memory_stores.memories.create(
+        store, path="/a", content=""
+    )
+    (version,) = stores.memory_versions.list(store, session_id=session.id)
+    assert version.created_by.to_dict() == {"type": "session_actor", "session_id": session.id}
 
 
 def test_a_used_or_overlapping_path_is_a_typed_conflict(stores, store):

@@ -131,7 +131,7 @@ async def test_a_full_store_comes_in_pages_refuses_more_and_still_keeps_a_confli
     await service.database.fetch("ANALYZE")  # Postgres now takes the tables to be tiny.
     large = {f"/large/{number}": "x" * 100_000 for number in range(50)}
     notes = await theirs.sync(large | {f"/small/{number}": "x" for number in range(MAX_MEMORIES)})
-    assert (len(notes), "limit of 10,000" in notes[0], notes[-1].startswith("31 more")) == (21, True, True)
+    assert (len(notes), "limit of 10,000" in notes[0], notes[-1].startswith("32 more")) == (20, True, True)
     first = await ours.send([])
     assert (first.is_complete, 4e6 < sum(map(len, first.updates.values())) <= 4 * 2**20) == (False, True)
     await theirs.sync({"/a": "theirs"})

@@ -172,5 +172,7 @@ class _Upload:
 
 
 def _abridged(notes: list[str]) -> list[str]:
-    left_out = len(notes) - _MAX_NOTES
-    return notes if left_out <= 0 else [*notes[:_MAX_NOTES], f"{left_out:,} more files were not stored as they were."]
+    if len(notes) <= _MAX_NOTES:
+        return notes
+    shown = notes[: _MAX_NOTES - 1]
+    return [*shown, f"{len(notes) - len(shown):,} more changes were refused or met a conflict."]

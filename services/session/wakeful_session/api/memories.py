@@ -184,7 +184,8 @@ async def delete_memory(
 
 
 def _writer(caller: Caller, transaction: Transaction, store_id: str) -> Writer:
-    return Writer(transaction.connection, store_id, api_key_id=caller.key["api_key_id"])
+    session_id = caller.key["session_id"]  # A self-hosted worker's token acts for its session.
+    return Writer(transaction.connection, store_id, None if session_id else caller.key["api_key_id"], session_id)
 
 
 async def _as_expected(transaction: Transaction, store_id: str, memory_id: str, sha256: str | None) -> Record:
