@@ -41,14 +41,15 @@ def check_version(agent: Record, version: int | None) -> int:
 
 @router.post("")
 async def create_agent(caller: Caller, body: AgentCreate) -> Response:
-    async def create(transaction: Transaction) -> Json:
-        agent_id = new_id("agent")
-        await transaction.connection.execute(
-            "INSERT INTO agents (id, workspace, version) VALUES ($1, $2, 0)", agent_id, transaction.workspace
-        )
-        return await _save_version(transaction, agent_id, await rosters.pinned(transaction, agent_id, body.document()))
+    return await caller.commit(lambda transaction: create(transaction, body))
 
-    return await caller.commit(create)
+
+async def create(transaction: Transaction, body: AgentCreate) -> Json:
+    agent_id = new_id("agent")
+    await transaction.connection.execute(
+        "INSERT INTO agents (id, workspace, version) VALUES ($1, $2, 0)", agent_id, transaction.workspace
+    )
+    return await _save_version(transaction, agent_id, await rosters.pinned(transaction, agent_id, body.document()))
 
 
 @router.get("")

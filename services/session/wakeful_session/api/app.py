@@ -17,6 +17,8 @@ from wakeful_session.api import (
     credentials,
     deployment_runs,
     deployments,
+    dreaming,
+    dreams,
     environments,
     errors,
     events,
@@ -75,6 +77,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         memory_stores,
         memories,
         memory_versions,
+        dreams,
         deployments,
         deployment_runs,
         webhooks,
@@ -125,6 +128,7 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
     try:
         async with in_background(
             *scheduler.jobs(backstage),
+            *dreaming.jobs(backstage),
             *webhook_sender.jobs(backstage),
             repeat(lambda: retention.delete_expired(backstage), pause=600),
         ):
