@@ -49,7 +49,7 @@ def toolset(*configs):
         ({"wakeful": {"directory": "/workspace/../etc"}}, "wakeful.directory: String should match"),
         ({"tools": [{"type": "mcp_toolset", "mcp_server_name": "s"}]}, "mcp_servers: `s` needs exactly one server"),
         ({"mcp_servers": [{"type": "url", "name": "s", "url": "https://u:p@a.example"}]}, "mcp_servers.0.url: "),
-        ({"skills": [{"type": "anthropic", "skill_id": "pdf"}]}, "skills: Wakeful does not support skills"),
+        ({"skills": [{"type": "anthropic"}]}, "skills.0.skill_id: Field required"),
     ],
 )
 def test_a_bad_agent_is_refused_by_field_and_nothing_is_stored(http, wakeful, fields, complaint):
@@ -72,7 +72,7 @@ def with_source(**source):
         (message([{"type": "redacted"}]), "events.1.content.0.type: "),
         (with_source(data="not base64!"), "events.1.content.0.source: the data is not valid base64"),
         (with_source(data="aGVsbG8="), "events.1.content.0.source: the data is not a complete PNG"),
-        (with_source(type="file"), "events.1.content.0.source: Wakeful does not support file sources"),
+        (with_source(type="file"), "events.1.content.0.source.file_id: Field required"),
         ({"type": "agent.message", "content": []}, "events.1.type: "),
         ({"type": "user.define_outcome"}, "events.1.description: Field required"),
         ({"type": "user.interrupt", "session_thread_id": "sthr_x"}, "events.1.session_thread_id: "),
@@ -90,13 +90,10 @@ def test_one_bad_event_refuses_the_whole_send(http, wakeful, event, complaint):
 @pytest.mark.parametrize(
     ("path", "body", "feature"),
     [
-        ("/v1/memory_stores", {}, "memory stores"),
+        ("/v1/tunnels", {}, "tunnels"),
         ("/v1/sessions/sesn_1", {"vault_ids": []}, "changing a session's vaults"),
         ("/v1/sessions/sesn_1", {"vault_ids": None}, "changing a session's vaults"),
-        ("/v1/sessions/sesn_1/resources", {}, "adding a resource"),
-        ("/v1/environments", {"name": "E", "config": {"type": "self_hosted"}}, "self-hosted"),
-        ("/v1/sessions", {"agent": "a", "environment_id": "e", "resources": [{"type": "file"}]}, "file resources"),
-        ("/v1/sessions", {"agent": {"type": "agent_with_overrides"}, "environment_id": "e"}, "agent overrides"),
+        ("/v1/sessions", {"agent": "a", "environment_id": "e", "async_tools": {"type": "enabled"}}, "async tools"),
     ],
 )
 def test_what_we_lack_is_refused_by_name(http, path, body, feature):

@@ -248,7 +248,8 @@ def test_it_works_in_an_existing_repository_and_a_user_can_steer_it_in_mid_run(c
     session.send("Drop b and add z")
     session.bash("touch /tmp/go")
     session.until()
-    assert (assigned(session), passing(session, "app"), reports(session)) == (["a", "z"], {"a": True, "z": True}, [])
+    assert (assigned(session), passing(session, "app")) == (["a", "z"], {"a": True, "z": True})
+    assert reports(session) == ["The plan was revised: removed: b; added: z."]
     assert (model.requests[3].text, "Drop b and add z" in model.requests[-1].first_text) == ("Drop b and add z", True)
     assert session.bash("git -C /workspace/app log --format=%s | tail -n 1") == "Before\n"
 

@@ -49,7 +49,7 @@ def test_a_box_sees_nothing_private_of_the_host(box, site):
     assert site.engine or box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     ours = r"(?i)proxy|REGISTRY|INDEX|CERT|_CA[_IF]|^(APT_CONFIG|NODE_|GEM_|NPM_CONFIG_PREFIX|PIP_BREAK_)"
     names = {name for name in box.bash("env | cut -d= -f1").text.split() if not re.search(ours, name)}
-    usual = "PATH HOME USER SHELL LANG LC_CTYPE TERM PAGER PWD SHLVL _ WAKEFUL_CALL_ID"
+    usual = "PATH HOME USER SHELL LANG LC_CTYPE TERM PAGER PWD SHLVL _ WAKEFUL_CALL_ID WAKEFUL_SHELL"
     assert names == {*usual.split(), *(["HOSTNAME", "FROM_IMAGE"] if site.engine else [])}
 
 

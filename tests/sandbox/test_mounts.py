@@ -122,6 +122,17 @@ def test_memory_is_saved_with_each_result_and_changes_from_elsewhere_arrive(site
     assert list(memories(api, shared)) == ["/gone/deep", "/kept"]
 
 
+def test_a_memory_takes_the_place_of_emptied_folders_and_a_name_too_long_for_a_file_stops_nothing(site, api):
+    shared = store(api, **{"a/b/c": "1"})
+    store_id = shared["memory_store_id"]
+    boxes = mounting(site, shared), mounting(site, shared | {"access": "read_only"})
+    assert [each.bash("cat /mnt/memory/*/a/b/c").text for each in boxes] == ["1", "1"]
+    (deep,) = api.memory_stores.memories.list(store_id)
+    api.memory_stores.memories.update(deep.id, memory_store_id=store_id, path="/" + "x" * 300)
+    api.memory_stores.memories.create(store_id, path="/a", content="2")
+    assert [each.bash("cat /mnt/memory/*/a").text for each in boxes] == ["2", "2"]
+
+
 def test_two_sessions_that_write_one_memory_lose_neither_version(site, api):
     shared = store(api, note="Base\n")
     first, second = mounting(site, shared), mounting(site, shared)

@@ -128,8 +128,9 @@ class Mounts:
                 functools.partial(self._records.sync_memory, self._hand_id, store.id, since or 0, [])
             )
             if since is None or sync.updates:
-                await self._remove([folder] if since is None else [folder + path for path in sync.updates])
-                texts = {path: text for path, text in sync.updates.items() if text is not None and _fits(path)}
+                paths = list(filter(_fits, sync.updates))
+                await self._remove([folder] if since is None else [folder + path for path in paths])
+                texts = {path: text for path in paths if (text := sync.updates[path]) is not None}
                 await self._write(store, ((folder + path, io.BytesIO(text.encode())) for path, text in texts.items()))
             self._revisions[store.id], is_complete = sync.revision, sync.is_complete
 

@@ -110,8 +110,8 @@ class Store:
         if content is None:
             os.unlink(target)
             return
-        with suppress(OSError):
-            os.rmdir(target)
+        for emptied, _, _ in os.walk(target, topdown=False):
+            os.rmdir(emptied)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         draft = f"{self.folder}.draft"  # A part must never be taken for the agent's edit.
         with open(draft, "wb") as file:
