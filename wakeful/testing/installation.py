@@ -23,7 +23,9 @@ from wakeful.sdk.clients import Wakeful
 from wakeful.toolset import TOOLSET
 
 _START_SECONDS = 60
-_PORT_RANGE = range(20_000, 32_000)
+# pytest-xdist's workers each take a share, so that none is given a port which another is about to bind.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORT_RANGE = range(20_000 + _WORKER, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
 _PORTS = itertools.cycle(secrets.SystemRandom().sample(_PORT_RANGE, len(_PORT_RANGE)))
 _CALLED_SERVICES = {"session", "sandbox", "vault-proxy"}
 _CREDENTIAL_PREFIXES = ("ANTHROPIC_", "WAKEFUL_", "AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_", "CLOUD_ML_", "AZURE_")
