@@ -119,6 +119,13 @@ async def test_each_provider_is_sent_only_the_options_that_it_supports(connect, 
     assert client.max_request_bytes == limit * 1_000_000
 
 
+@pytest.mark.parametrize("kind", [Bedrock, Vertex, Foundry, Compatible])
+async def test_nothing_is_sent_to_a_provider_that_cannot_keep_it_in_the_agents_geography(connect, kind):
+    server, client = await connect(kind)
+    failure = (await ask(client, agent=OPUS | {"inference_geo": "us"})).failure
+    assert ("inference_geo" in failure.message, failure.retryable, server.seen) == (True, False, [])
+
+
 @pytest.mark.parametrize(("kind", "compacts"), [(kind, kind not in (Bedrock, Compatible)) for kind in EVERY])
 async def test_compaction_is_asked_only_of_a_provider_and_model_that_have_it(connect, kind, compacts):
     server, client = await connect(kind)
