@@ -78,6 +78,8 @@ class ViewedPageQuery(paging.PageQuery):
 class MemoryQuery(ViewedPageQuery):
     path_prefix: Annotated[str, AfterValidator(_check_prefix)] = "/"
     depth: int = Field(0, ge=0, le=1)
+    order_by: Literal["path"] = Field("path", description="Sent by older SDKs, as is `order`.")
+    order: Literal["asc"] = "asc"
 
 
 def content_in(view: View, row: Record) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 import fastapi
@@ -56,6 +56,15 @@ class SkillQuery(VersionQuery):
     source: Literal["custom", "anthropic"] | None = None
 
 
+def _is_older_sdk(caller: Caller) -> bool:
+    return "skills-2025-10-02" in caller.request.headers.get("anthropic-beta", "")
+
+
+def _number(created_at: datetime) -> str:
+    """How older SDKs name a version. Their worker takes the highest for the latest, and ignores any other name."""
+    return str((created_at - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1))
+
+
 def _render(caller: Caller, skill: Record) -> Json:
     source, name = "anthropic" if skill["is_builtin"] else "custom", loads(skill["document"])["display_name"]
     shown = {
@@ -64,20 +73,23 @@ def _render(caller: Caller, skill: Record) -> Json:
         "created_at": timestamp(skill["created_at"]),
         "updated_at": timestamp(skill["updated_at"]),
     }
-    if "skills-2025-10-02" in caller.request.headers.get("anthropic-beta", ""):
-        return shown | {"display_title": name, "latest_version": skill["latest_id"], "source": source}
+    if _is_older_sdk(caller):
+        return shown | {"display_title": name, "latest_version": _number(skill["updated_at"]), "source": source}
     return shown | {"display_name": name, "latest_version_id": skill["latest_id"], "source": {"type": source}}
 
 
 def _render_version(version: Record) -> Json:
     document: Json = loads(version["document"])
-    for_older_sdks = {"version": version["id"], "directory": document["name"]}
+    for_older_sdks = {"version": _number(version["created_at"]), "directory": document["name"]}
     identity = {"id": version["id"], "type": "skill_version", "skill_id": version["skill_id"]}
     return identity | document | {"created_at": timestamp(version["created_at"])} | for_older_sdks
 
 
 async def find_version(database: Database | Connection, skill: Record, version: str) -> Record:
-    query = "SELECT * FROM skill_versions WHERE skill_id = $1 AND id = $2"
+    query = """
+        SELECT * FROM skill_versions
+        WHERE skill_id = $1 AND $2 IN (id, (extract(epoch FROM created_at) * 1000000)::bigint::text)
+    """
     if found := await database.fetchrow(query, skill["id"], skill["latest_id"] if version == "latest" else version):
         return found
     raise NotFound(f"The version {version[:100]} of the skill {skill['id']} does not exist.")
@@ -189,7 +201,8 @@ async def delete_skill_version(caller: Caller, skill_id: str, version_id: str) -
         if await connection.fetchval("SELECT count(*) FROM skill_versions WHERE skill_id = $1", skill_id) == 1:
             raise InvalidRequest("This is the skill's only version. Delete the skill instead.")
         await files.remove(transaction, version["file_id"])
-        return {"id": version["id"], "skill_version_id": version["id"], "type": "skill_version_deleted"}
+        shown_id = _number(version["created_at"]) if _is_older_sdk(caller) else version["id"]
+        return {"id": shown_id, "skill_version_id": version["id"], "type": "skill_version_deleted"}
 
     return await caller.commit(delete)
 
