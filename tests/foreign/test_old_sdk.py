@@ -32,7 +32,8 @@ def test_the_old_sdk_gets_files_skills_memory_and_vaults_in_the_shapes_of_its_ti
         "listed": [second, first],
         "first": "One",
         "archive": ["greet/SKILL.md"],
-        "deleted": [first, "skill_deleted"],
+        "deleted": [first, second],
+        "emptied": [None, "skill_deleted"],
     }
     assert memory == {"paths": ["/a/", "/e"], "content": "Two", "versions": ["modified", "created"]}
     assert vaults == {"credentials": ["static_bearer"], "deleted": "vault_deleted"}

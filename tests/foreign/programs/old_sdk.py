@@ -87,7 +87,8 @@ def skills():
         "archive": zipfile.ZipFile(
             io.BytesIO(beta.skills.versions.download(first, skill_id=skill.id).read())
         ).namelist(),
-        "deleted": [beta.skills.versions.delete(first, skill_id=skill.id).id, beta.skills.delete(skill.id).type],
+        "deleted": [beta.skills.versions.delete(each, skill_id=skill.id).id for each in (first, second)],
+        "emptied": [beta.skills.retrieve(skill.id).latest_version, beta.skills.delete(skill.id).type],
     }
 
 

@@ -29,10 +29,10 @@ SKILLS = Resource(
     "skill",
     """
     SELECT skills.id, skills.created_at, archived_at, document, is_builtin, workspaces.key AS workspace,
-        skills.workspace AS owner, latest.id AS latest_id, latest.created_at AS updated_at
-    FROM skills JOIN workspaces ON workspaces.key = skills.workspace OR is_builtin, LATERAL (
+        skills.workspace AS owner, latest.id AS latest_id, latest.created_at AS latest_at
+    FROM skills JOIN workspaces ON workspaces.key = skills.workspace OR is_builtin LEFT JOIN LATERAL (
         SELECT id, created_at FROM skill_versions WHERE skill_id = skills.id ORDER BY created_at DESC LIMIT 1
-    ) AS latest
+    ) AS latest ON true
     """,
 )
 _VERSIONS = Resource(
@@ -71,10 +71,11 @@ def _render(caller: Caller, skill: Record) -> Json:
         "id": skill["id"],
         "type": "skill",
         "created_at": timestamp(skill["created_at"]),
-        "updated_at": timestamp(skill["updated_at"]),
+        "updated_at": timestamp(skill["latest_at"] or skill["created_at"]),
     }
     if _is_older_sdk(caller):
-        return shown | {"display_title": name, "latest_version": _number(skill["updated_at"]), "source": source}
+        latest = skill["latest_at"] and _number(skill["latest_at"])
+        return shown | {"display_title": name, "latest_version": latest, "source": source}
     return shown | {"display_name": name, "latest_version_id": skill["latest_id"], "source": {"type": source}}
 
 
@@ -131,6 +132,8 @@ async def create_skill(caller: Caller, request: Request) -> Response:
 @router.get("")
 async def list_skills(caller: Caller, query: Annotated[SkillQuery, fastapi.Query()]) -> Response:
     filters = [("is_builtin = {}", query.source == "anthropic")] if query.source else []
+    if not _is_older_sdk(caller):  # Newer ones take it that every skill has a version.
+        filters.append(("(latest_id IS NOT NULL) = {}", True))
     page = await paging.resource_page(caller, SKILLS.source, query, lambda row: _render(caller, row), filters=filters)
     return json_response(page | {"has_more": bool(page["next_page"])})
 
@@ -198,7 +201,8 @@ async def delete_skill_version(caller: Caller, skill_id: str, version_id: str) -
     async def delete(transaction: Transaction) -> Json:
         connection = transaction.connection
         version = await find_version(connection, await _lock_own(caller, transaction, skill_id), version_id)
-        if await connection.fetchval("SELECT count(*) FROM skill_versions WHERE skill_id = $1", skill_id) == 1:
+        count = await connection.fetchval("SELECT count(*) FROM skill_versions WHERE skill_id = $1", skill_id)
+        if count == 1 and not _is_older_sdk(caller):  # For those, a skill may be without versions.
             raise InvalidRequest("This is the skill's only version. Delete the skill instead.")
         await files.remove(transaction, version["file_id"])
         shown_id = _number(version["created_at"]) if _is_older_sdk(caller) else version["id"]
