@@ -62,11 +62,14 @@ def allows(networking: Json, host: str, mcp_urls: Iterable[str] = ()) -> bool:
     )
 
 
-def web_tool_allows(config: Json, host: str) -> bool:
-    """A web tool's domains each cover their subdomains."""
+def web_tool_allows(config: Json, host: str, path: str = "") -> bool:
+    """A web tool's domains each cover their subdomains. Those of a search can be narrowed by a path."""
 
-    def covered_by(domains: list[str]) -> bool:
-        return any(host == domain or host.endswith(f".{domain}") for domain in domains)
+    def covered_by(entries: list[str]) -> bool:
+        return any(
+            f".{host}".endswith(f".{domain}") and (not folder or f"{path}/".startswith(f"/{folder.rstrip('/')}/"))
+            for domain, _, folder in (entry.partition("/") for entry in entries)
+        )
 
     allowed = config.get("allowed_domains")
     return covered_by(allowed) if allowed else not covered_by(config.get("blocked_domains") or [])

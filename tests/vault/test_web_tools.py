@@ -1,3 +1,4 @@
+import anthropic
 import pytest
 
 from tests.support import only
@@ -97,6 +98,20 @@ def test_a_search_leaves_out_what_the_environment_bars(chat, model):
     ).turn("Go")
     assert model.requests[1].body["tools"][0]["allowed_domains"] == ["owls.example"]
     assert model.requests[2].results == ["- Owls: https://owls.example/a"]
+
+
+@pytest.mark.parametrize(
+    ("option", "searched", "shown"),
+    [("allowed_domains", "owls.example/blog", "blog/a"), ("blocked_domains", "owls.example", "blogs")],
+)
+def test_a_path_narrows_a_domain_of_a_search_but_not_of_a_fetch(chat, official, model, option, searched, shown):
+    script = searching(found("https://owls.example/blog/a", "https://owls.example/blogs"))
+    domains = {option: ["Owls.example/blog"]}
+    chat(script, networking=limited("owls.example"), tools=tools(name="web_search", **domains)).turn("Go")
+    assert model.requests[1].body["tools"][0]["allowed_domains"] == [searched]
+    assert model.requests[2].results == [f"- Owls: https://owls.example/{shown}"]
+    with pytest.raises(anthropic.BadRequestError, match="without a path"):
+        official.beta.agents.create(name="A", model="m", tools=tools(name="web_fetch", **domains))
 
 
 @pytest.mark.parametrize("answer", [HttpError(400, "invalid_request_error", "Unknown tool"), Reply("From memory")])

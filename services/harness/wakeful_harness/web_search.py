@@ -3,6 +3,8 @@
 Being apart from the conversation, it can wait for a confirmation like any other call.
 """
 
+from urllib.parse import urlsplit
+
 from wakeful import hosts
 from wakeful.contracts.sandbox import ToolOutput, error_output
 from wakeful.events import text_content
@@ -27,9 +29,9 @@ async def web_search(model: Model, agent: Json, networking: Json, input: Json) -
         tool.pop("blocked_domains", None)
         candidates = [
             *reachable,
-            *(each for each in config.get("allowed_domains", ()) if hosts.allows(networking, each)),
+            *(each for each in config.get("allowed_domains", ()) if hosts.allows(networking, each.partition("/")[0])),
         ]
-        tool["allowed_domains"] = [each for each in dict.fromkeys(candidates) if hosts.web_tool_allows(config, each)]
+        tool["allowed_domains"] = [each for each in dict.fromkeys(candidates) if _may_search(each, config)]
         if not tool["allowed_domains"]:
             return error_output("url_not_allowed: this session's environment allows no host that could be searched.")
     messages = [{"role": "user", "content": text_content(texts.text("web_search").format(query=query))}]
@@ -58,9 +60,14 @@ def _output(reply: Reply, config: Json, networking: Json) -> ToolOutput:
     return ToolOutput(text_content("\n".join([*lines, "", summary]).strip() or "No results."), is_error=False)
 
 
+def _may_search(entry: str, config: Json) -> bool:
+    host, slash, path = entry.partition("/")
+    return hosts.web_tool_allows(config, host, slash + path)
+
+
 def _may_show(url: str, config: Json, networking: Json) -> bool:
     try:
         host, _ = hosts.host_and_port(url)
     except ValueError:
         return False
-    return hosts.allows(networking, host) and hosts.web_tool_allows(config, host)
+    return hosts.allows(networking, host) and hosts.web_tool_allows(config, host, urlsplit(url).path)

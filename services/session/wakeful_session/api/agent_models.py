@@ -13,7 +13,7 @@ from wakeful_session.api.agent_options import ModelField, Multiagent, Options, c
 from wakeful_session.api.fields import (
     Body,
     Description,
-    Host,
+    HostAndPath,
     Id,
     MetadataPatch,
     Name,
@@ -43,7 +43,7 @@ class ToolDefaults(Body):
         return defaults | self.model_dump(include={"enabled", "permission_policy"}, exclude_none=True)
 
 
-_Domains = Annotated[list[Host], Field(min_length=1, max_length=64)] | None
+_Domains = Annotated[list[HostAndPath], Field(min_length=1, max_length=64)] | None
 _WEB_OPTIONS = {
     "web_fetch": {"allowed_domains", "blocked_domains", "max_content_tokens"},
     "web_search": {"allowed_domains", "blocked_domains", "user_location"},
@@ -75,6 +75,8 @@ class ToolConfig(ToolDefaults):
             raise ValueError(f"`{min(foreign)}` is not an option of {self.name}")
         if self.allowed_domains and self.blocked_domains:
             raise ValueError("`allowed_domains` cannot be combined with `blocked_domains`")
+        if self.name == "web_fetch" and any("/" in each for each in self.allowed_domains or self.blocked_domains or ()):
+            raise ValueError("the domains of web_fetch must be without a path")
         return self
 
     def normalised(self, defaults: Json) -> Json:

@@ -63,6 +63,13 @@ def _host_pattern(entry: str) -> str:
     return f"*.{_host(entry[2:])}" if entry.startswith("*.") else _host(entry)
 
 
+def _host_and_path(entry: str) -> str:
+    host, slash, path = entry.strip().partition("/")
+    if not re.fullmatch(r"[^\x00-\x20\x7f?#*]{0,1000}", path):
+        raise ValueError("its path must have at most 1,000 characters, and no space, wildcard or query")
+    return _host(host) + slash + path
+
+
 def _url(url: str) -> str:
     hosts.host_and_port(url)
     return url
@@ -82,6 +89,7 @@ def _recognisable(secret: str) -> str:
 
 Recognisable = AfterValidator(_recognisable)
 Host = Annotated[str, AfterValidator(_host)]
+HostAndPath = Annotated[str, AfterValidator(_host_and_path)]
 HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_url)]
 # It goes in a header, and often comes from a file with a newline at its end.
