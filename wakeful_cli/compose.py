@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from wakeful_session.service import Sessions
     from wakeful_vault_proxy.service import Vault
 
+EVERY_SERVICE = {"session", "harness", "sandbox", "vault-proxy"}
+
 _EGRESS_ROUTE, _PORTS_ROUTE = "/egress", "/ports"
 
 
@@ -123,7 +125,7 @@ class _Process:
         from wakeful_sandbox.choice import choose_backends
         from wakeful_sandbox.service import open_sandboxes
 
-        backends = await choose_backends(self._settings, await until_available(sessions.installation_id, warn_after=5))
+        backends = await choose_backends(self._settings, await until_available(sessions.sandbox_owner, warn_after=5))
         opening = open_sandboxes(Peers(self._settings, sessions, vault, egress), backends)
         sandboxes = await self._stack.enter_async_context(opening)
         self._internal.router.add_get(_PORTS_ROUTE, handoff.handler(Port, sandboxes.accept, self.token))

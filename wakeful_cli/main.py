@@ -11,6 +11,8 @@ import typer
 from wakeful.errors import WakefulError
 from wakeful_cli import admin
 
+_DEFAULT_MODEL = "claude-opus-5-6"
+
 app = typer.Typer(
     help="A self-hosted platform for agents that work for hours or days.",
     no_args_is_help=True,
@@ -45,7 +47,7 @@ def serve(
 @app.command()
 def run(
     task: Annotated[str, typer.Argument(help="What the agent is to do.")],
-    model: Annotated[str, typer.Option(help="The model's id.")] = "claude-opus-5-6",
+    model: Annotated[str, typer.Option(help="The model's id.")] = _DEFAULT_MODEL,
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     long: Annotated[bool, typer.Option("--long", help="Plan features, then build and check them one by one.")] = False,
     budget: Annotated[float | None, typer.Option(help="Stop at this cost, in US dollars.")] = None,
@@ -80,6 +82,30 @@ def forward(
     from wakeful_cli.forward import forward
 
     forward(session_id, port, hand, local_port)
+
+
+@app.command()
+def doctor(model: Annotated[str, typer.Option(help="The model to ask for one word.")] = _DEFAULT_MODEL) -> None:
+    """Check the database, a sandbox, the proxy and the model, and say how to fix each."""
+    from wakeful_cli.doctor import doctor
+
+    raise typer.Exit(doctor(model))
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
+    """Save embedded Postgres and its keys to a file, whether or not Wakeful runs."""
+    from wakeful_cli.backup import backup
+
+    raise typer.Exit(backup(file))
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A backup.")]) -> None:
+    """Make an installation from a backup, in an empty data folder."""
+    from wakeful_cli.backup import restore
+
+    raise typer.Exit(restore(file))
 
 
 @app.command()

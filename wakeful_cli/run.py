@@ -89,20 +89,23 @@ async def _interrupt(client: AsyncWakeful, session_id: str, terminal: Terminal) 
 
 @asynccontextmanager
 async def _server(settings: Settings) -> AsyncIterator[str]:
-    if "url" in settings.model_fields_set or await _answers(settings.url):
+    if await has_server(settings):
         yield settings.url
         return
     if settings.lacks_model_key():
         raise SetupError(NO_MODEL_KEY)
-    from wakeful_cli.compose import running
+    from wakeful_cli.compose import EVERY_SERVICE, running
 
-    async with running({"session", "harness", "sandbox", "vault-proxy"}, settings, "127.0.0.1", 0, 0) as addresses:
+    async with running(EVERY_SERVICE, settings, "127.0.0.1", 0, 0) as addresses:
         assert addresses.public
         yield addresses.public
 
 
-async def _answers(url: str) -> bool:
+async def has_server(settings: Settings) -> bool:
+    """One that the user has named counts, even if it is down."""
+    if "url" in settings.model_fields_set:
+        return True
     async with httpx.AsyncClient(trust_env=False) as http:
         with suppress(httpx.TransportError):
-            return (await http.get(f"{url}/healthz")).is_success
+            return (await http.get(f"{settings.url}/healthz")).is_success
     return False

@@ -94,6 +94,7 @@ def test_a_model_that_takes_no_system_turn_gets_it_from_the_user(chat, model):
 def test_models_are_listed(official):
     listed = [each.id for each in official.models.list(limit=3)]
     assert len(listed) == len(set(listed)) > 6
+    assert listed.index("claude-opus-5-6") < listed.index("claude-sonnet-4-6") < listed.index("claude-v1")
     assert official.beta.models.retrieve("claude-opus-5-6").max_input_tokens == 1_000_000
 
 

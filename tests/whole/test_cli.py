@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import signal
@@ -10,37 +9,13 @@ import psutil
 import pytest
 
 from tests.support import eventually
+from tests.whole.conftest import outcome
 from wakeful.testing import HttpError, Reply, call
-from wakeful.testing.installation import free_port
 
 pytestmark = pytest.mark.slow
 
 SCRIPT = [Reply("On it [bold]\x1b[2J", call("bash", command=r"printf 'title\e]0;x\a'")), Reply("All done")]
 ANY_PORTS = ("--port", "0", "--internal-port", "0")
-
-
-@pytest.fixture
-def start(tmp_path, stack):
-    def start_wakeful(*arguments, **variables):
-        environment = os.environ | {"WAKEFUL_DATA_DIR": str(tmp_path / "data")} | variables
-        # Whatever listens on the default port of this machine is not ours to call.
-        own_default = f"wakeful.settings.Settings.model_fields['url'].default = 'http://127.0.0.1:{free_port()}'"
-        program = f"import wakeful.settings, wakeful_cli.main; {own_default}; "
-        program += "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); "  # A background job inherits none.
-        program += "wakeful.settings.Settings.model_rebuild(force=True); wakeful_cli.main.main()"
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        process = stack.enter_context(
-            subprocess.Popen([sys.executable, "-c", program, *arguments], env=environment, **pipes)
-        )
-        stack.callback(process.terminate)
-        return process
-
-    return start_wakeful
-
-
-def outcome(process):
-    stdout, stderr = process.communicate(timeout=60)
-    return process.returncode, stdout, stderr
 
 
 def test_the_demo_survives_its_crash_and_says_that_it_is_scripted(start):

@@ -138,4 +138,7 @@ class SessionService(HandRecords, Protocol):
         """Those of these sessions, credentials and repositories that are neither archived nor deleted."""
 
     async def installation_id(self) -> str:
-        """Names the database, so that a sweep never takes another installation's boxes."""
+        """Names the database, so that a sweep never takes another installation's secrets."""
+
+    async def sandbox_owner(self) -> str:
+        """The same for boxes. Unlike secrets, they do not go with a backup, so a restore changes it."""

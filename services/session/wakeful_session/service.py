@@ -160,6 +160,9 @@ class Sessions(Hands):
     async def installation_id(self) -> str:
         return str(await self.database.fetchval("SELECT id FROM installation"))
 
+    async def sandbox_owner(self) -> str:
+        return str(await self.database.fetchval("SELECT sandbox_owner FROM installation"))
+
 
 def _credential(id: str, vault_id: str, document: bytes) -> Credential:
     return Credential(id, vault_id, loads(document)["auth"])

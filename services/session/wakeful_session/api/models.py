@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from typing import Annotated, Literal
 
 import fastapi
@@ -60,5 +61,10 @@ def _models() -> dict[str, Json]:
             "lifecycle": "deprecated" if model.deprecated else "active",
             "max_input_tokens": model.context_window,
         }
-        for model in sorted(anthropic.models, key=lambda model: model.id, reverse=True)
+        for model in sorted(anthropic.models, key=lambda model: (_version(model.id), model.id), reverse=True)
     }
+
+
+def _version(model_id: str) -> list[int]:
+    """The list has no dates, so this stands for how new a model is."""
+    return [int(number) for number in re.findall(r"\d+", model_id)]
