@@ -88,3 +88,7 @@ def _save(image: Image.Image, format: str) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, format)
     return buffer.getvalue()
+
+
+def names_a_file(block: Json) -> bool:
+    return bool(block["type"] in ("image", "document") and block["source"]["type"] == "file")

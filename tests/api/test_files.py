@@ -41,6 +41,9 @@ def test_files_are_paged_both_ways_and_expire(official, http, wakeful):
     older = http.get("/v1/files", params={"after_id": ids[2], "limit": 1, "beta": "true"}).json()
     assert (older["last_id"], older["has_more"]) == (ids[1], True)
     assert http.get("/v1/files", params={"before_id": ids[1], "limit": 1}).json()["first_id"] == ids[2]
+    official.beta.files.delete(ids[2])
+    assert http.get("/v1/files", params={"after_id": ids[2], "limit": 1}).json()["first_id"] == ids[1]
+    assert (http.get(f"/v1/files/{ids[2]}").status_code, official.beta.files.list().data[0].id) == (404, ids[1])
     sql(wakeful, "UPDATE files SET expires_at = now() WHERE id = $1", ids[0])
     with pytest.raises(anthropic.NotFoundError):
         official.beta.files.retrieve_metadata(ids[0])
@@ -112,6 +115,12 @@ def test_outputs_are_listed_when_the_session_idles_and_follow_the_folder(chat, o
     fork = wakeful.client.fork(session.id)
     session.bash("cd /mnt/session/outputs; mv deep moved; echo two > empty")
     assert outputs() == {"moved/a.csv": b"one\n", "empty": b"two\n"}
+    (emptied,) = (each for each in official.beta.files.list(scope_id=session.id) if each.filename == "empty")
+    official.beta.files.delete(emptied.id)
+    wakeful.client.release(session.id)
+    assert (session.bash("cat /mnt/session/outputs/empty"), list(outputs())) == ("two\n", ["moved/a.csv"])
+    session.bash("echo three > /mnt/session/outputs/empty")
+    assert outputs()["empty"] == b"three\n"
     session.api.delete(session.id)
     wakeful.client.provision(fork.id)
     assert (outputs(), outputs(fork.id)) == ({}, {"deep/a.csv": b"one\n", "empty": b""})
@@ -142,3 +151,10 @@ def test_messages_and_rubrics_can_name_files(chat, official, model):
     assert only("user.define_outcome", defined)[0].rubric.content == "Notes"
     with pytest.raises(anthropic.BadRequestError, match=r"content\.0\.source: the file is not UTF-8 text"):
         session.send(message([naming("document", binary)]))
+
+
+def test_text_that_speaks_of_pdfs_is_text(chat, official):
+    source = {"type": "file", "file_id": official.beta.files.upload(file=b"A PDF begins with %PDF-1.7").id}
+    session = chat([DONE])
+    session.turn({"type": "user.message", "content": [{"type": "document", "source": source}]})
+    assert session.log("user.message")[0].data["content"][0]["source"]["media_type"] == "text/plain"

@@ -95,6 +95,7 @@ def test_models_are_listed(official):
     listed = [each.id for each in official.models.list(limit=3)]
     assert len(listed) == len(set(listed)) > 6
     assert listed.index("claude-opus-5-6") < listed.index("claude-sonnet-4-6") < listed.index("claude-v1")
+    assert official.models.retrieve("claude-haiku-4-5-20251001").id == "claude-haiku-4-5-20251001"
     assert official.beta.models.retrieve("claude-opus-5-6").max_input_tokens == 1_000_000
 
 

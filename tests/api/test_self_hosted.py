@@ -4,10 +4,22 @@ import json
 import time
 
 import anthropic
+import asyncpg
 import pytest
 
 from tests.api.test_skills import PLAIN, loose
-from tests.support import ASKING_TOOLSET, confirm, eventually, message, official_client, only, sql, stop_reason, text
+from tests.support import (
+    ASKING_TOOLSET,
+    confirm,
+    database_url,
+    eventually,
+    message,
+    official_client,
+    only,
+    sql,
+    stop_reason,
+    text,
+)
 from wakeful import InvalidRequest
 from wakeful.testing import Reply, call
 
@@ -106,7 +118,52 @@ def test_a_lease_is_held_by_compare_and_set_and_a_lost_workers_call_is_not_run_a
     assert "its outcome is unknown" in model.requests[1].results[0]
     assert not own.environments.work.heartbeat(item.id, environment_id=fleet.id).lease_extended
     late = {"type": "user.tool_result", "tool_use_id": session.log("agent.tool_use")[0].id, "content": text("Deployed")}
-    assert own.sessions.events.send(session.id, events=[late]).data == []
+    assert session.send(late) == []
+
+
+def test_a_worker_whose_item_has_stopped_hears_of_no_later_call(chat, fleet):
+    session = chat([Reply(call("bash", command="deploy")), DONE], session=fleet.session)
+    item, own = fleet.take()
+    with own.sessions.events.stream(session.id) as stream:
+        fleet.work.stop(item.id, environment_id=fleet.id, force=True)
+        assert stop_reason(session.turn("Go")) == "requires_action"
+        assert list(stream) == []
+    with pytest.raises(anthropic.PermissionDeniedError, match="has stopped"):
+        own.sessions.events.list(session.id)
+
+
+def test_the_call_of_a_worker_that_never_sent_a_heartbeat_is_not_run_again(chat, fleet, model):
+    session = chat([Reply(call("bash", command="deploy")), DONE], session=fleet.session)
+    session.turn("Go")
+    item = fleet.work.ack(fleet.work.poll(fleet.id).id, environment_id=fleet.id)
+    fleet.work.stop(item.id, environment_id=fleet.id, force=True)
+    assert (stop_reason(session.until()), "is unknown" in model.requests[1].results[0]) == ("end_turn", True)
+
+
+async def test_a_poll_outlasts_the_deletion_of_a_session_in_its_queue(fleet, wakeful, official):
+    session_id = wakeful.create_session(session=fleet.session)
+    official.beta.sessions.archive(session_id)
+    connection = await asyncpg.connect(database_url(wakeful))
+    async with connection.transaction():
+        await connection.execute("DELETE FROM sessions WHERE id = $1", session_id)
+        polling = asyncio.create_task(asyncio.to_thread(fleet.work.poll, fleet.id))
+        await asyncio.to_thread(eventually, lambda: sql(wakeful, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+    await connection.close()
+    assert await polling is None
+
+
+def test_a_workers_stream_does_not_stand_for_a_client_that_sends_and_then_streams(fleet, wakeful, official, model):
+    model.script = [Reply(call("bash", command="true")), DONE]
+    session_id, events = wakeful.create_session(session=fleet.session), official.beta.sessions.events
+    _, own = fleet.take()
+    with own.sessions.events.stream(session_id) as stream:
+        events.send(session_id, events=[message("Go")])
+        use = next(event for event in stream if event.type == "agent.tool_use")
+        next(event for event in stream if event.type == "session.status_idle")
+        own.sessions.retrieve(session_id)
+        own.sessions.events.send(session_id, events=[{"type": "user.tool_result", "tool_use_id": use.id}])
+        with events.stream(session_id, timeout=10) as late:
+            assert next(event for event in late if event.type.startswith("user.")).type == "user.message"
 
 
 def test_an_item_that_is_not_acknowledged_is_offered_again_and_a_stop_reaches_its_worker(chat, fleet):
@@ -132,7 +189,10 @@ def test_a_workers_token_reaches_only_its_own_session_and_cannot_approve_a_call(
     _, own = fleet.take()
     sibling = wakeful.create_session(session=fleet.session)
     assert list(own.memory_stores.memories.list(mounted)) == []
+    upload = {"type": "document", "source": {"type": "file", "file_id": official.beta.files.upload(file=b"Private").id}}
+    citing = {"type": "user.tool_result", "tool_use_id": asked.id, "content": [upload]}
     refusals = [
+        (403, lambda: own.sessions.events.send(session.id, events=[citing])),
         (403, lambda: own.sessions.events.send(session.id, events=[confirm(asked)])),
         (403, lambda: own.sessions.events.send(session.id, events=[message("Hi")])),
         (

@@ -8,6 +8,7 @@ import pytest
 from tests.support import LOOKUP, official_client
 from wakeful import InvalidRequest, NotFound, Wakeful
 from wakeful.ids import new_id
+from wakeful.toolset import TOOLSET
 
 TEXT = "---\nname: report\ndescription: Writes reports\n---\nSteps\n"
 PLAIN = {"report/SKILL.md": TEXT, "report/scripts/run.sh": "echo ran"}
@@ -112,3 +113,26 @@ def test_the_operator_registers_built_in_skills_for_every_workspace(official, wa
     with pytest.raises(anthropic.PermissionDeniedError):
         tenant.skills.delete("xlsx")
     official.beta.skills.delete("xlsx")
+
+
+def test_a_name_from_macos_keeps_its_accent_and_one_in_another_encoding_is_refused(official):
+    ((_, archive),) = zipped(PLAIN | {"report/modXXXle": ""})  # Python would mark a name with an accent as UTF-8.
+    skill = official.beta.skills.create(files=[("s.zip", archive.replace(b"XXX", "e\u0300".encode()))])
+    stored = official.beta.skills.versions.download("latest", skill_id=skill.id).read()
+    assert "report/mod\u00e8le" in zipfile.ZipFile(io.BytesIO(stored)).namelist()
+    with pytest.raises(anthropic.BadRequestError, match="in the zip is not UTF-8"):
+        official.beta.skills.create(files=[("s.zip", archive.replace(b"XXX", b"\x8a__"))])
+
+
+def test_a_team_shares_its_coordinators_version_and_no_update_takes_the_read_tool(official, wakeful):
+    skill = official.beta.skills.create(files=loose(PLAIN))
+    latest = {"type": "custom", "skill_id": skill.id}
+    member = official.beta.agents.create(name="M", model="m", skills=[latest], tools=[{"type": TOOLSET}])
+    official.beta.skills.versions.create(skill.id, files=loose(PLAIN | {"report/scripts/run.sh": "echo newer"}))
+    session_id = wakeful.create_session(
+        skills=[latest | {"version": skill.latest_version_id}],
+        multiagent={"type": "coordinator", "agents": [member.id]},
+    )
+    assert wakeful.client.execute(session_id, "bash", {"command": "skills/report/scripts/run.sh"}).text == "ran\n"
+    with pytest.raises(anthropic.BadRequestError, match="needs the `read` tool"):
+        official.beta.sessions.update(session_id, agent={"tools": [LOOKUP]})

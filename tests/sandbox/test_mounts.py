@@ -145,3 +145,27 @@ def test_two_sessions_that_write_one_memory_lose_neither_version(site, api):
         True,
         True,
     )
+
+
+def test_a_fork_has_the_files_of_its_moment_and_a_file_takes_the_place_of_a_folder(site, api):
+    many = [upload(api, b"n", mount_path=f"many/{number}") for number in range(3)]
+    box = mounting(site, upload(api, b"a", mount_path="data/2024/a"), *many)
+    assert box.bash(f"cat {UPLOADS}/data/2024/a {UPLOADS}/many/*").text == "annn"
+    (moment,) = site.wakeful.client.get_events(box.session_id, -1)
+    api.sessions.resources.delete(api.sessions.retrieve(box.session_id).resources[0].id, session_id=box.session_id)
+    api.sessions.resources.add(box.session_id, **upload(api, b"later", mount_path="data"))
+    assert box.bash(f"cat {UPLOADS}/data").text == "later"
+    fork = Box(site.wakeful, site.wakeful.client.fork(box.session_id, moment.id).id)
+    (removal,) = site.wakeful.client.get_events(fork.session_id, types=["resource.removed"])
+    assert (fork.bash(f"ls {UPLOADS}").text, removal.data["mount_path"]) == ("many\n", f"{UPLOADS}/data/2024/a")
+
+
+def test_moving_a_stores_folder_deletes_nothing_and_an_update_waits_for_an_unsaved_file(site, api):
+    shared = store(api, note="1")
+    first, second, folder = mounting(site, shared), mounting(site, shared), "/mnt/memory/user-notes"
+    assert "is back" in first.bash(f"mv {folder} /tmp/moved").text
+    assert (memories(api, shared), first.bash(f"cat {folder}/note").text) == ({"/note": "1"}, "1")
+    first.bash(f"printf '\\377' > {folder}/note")
+    second.bash(f"printf 2 > {folder}/note")
+    first.bash(f"printf 1 > {folder}/note")
+    assert (memories(api, shared), first.bash(f"cat {folder}/note").text) == ({"/note": "2"}, "2")

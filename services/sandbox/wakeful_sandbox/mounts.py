@@ -15,7 +15,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 from wakeful import blobs, skill_files
@@ -27,6 +27,7 @@ from wakeful_sandbox.hand.results import LIBRARY, MARKS, READ_ONLY_FOLDERS
 from wakeful_sandbox.link import Broken, Link
 
 _MAX_ROUNDS = 500  # of one store, each of 4 MB
+_SMALL_BYTES, _SMALL_FILES_AT_ONCE = 2**20, 100
 
 _Member = tuple[str, IO[bytes]]
 
@@ -80,27 +81,38 @@ class Mounts:
         self._stores, self.skills = [each for each in wanted if each.memory_store_id], _skills(answer.skills)
         for id in answer.mounted.keys() - {each.id for each in wanted}:
             await self._remove([answer.mounted[id], f"{MARKS}/{id}"])
-        for mount in wanted:
-            if mount.id not in answer.mounted and not mount.memory_store_id:
-                await self._write_content(mount)
+        missing = [each for each in wanted if each.id not in answer.mounted and not each.memory_store_id]
+        files = [each for each in missing if each.kind == "file"]
+        await self._remove([each.path for each in files])  # An earlier mount may have left a folder there.
+        small = [each for each in files if each.size < _SMALL_BYTES]
+        for start in range(0, len(small), _SMALL_FILES_AT_ONCE):
+            await self._write_contents(small[start : start + _SMALL_FILES_AT_ONCE])
+        for mount in missing:
+            if mount.kind != "file" or mount.size >= _SMALL_BYTES:
+                await self._write_contents([mount])
 
-    async def _write_content(self, mount: Mount) -> None:
-        with tempfile.TemporaryFile() as spool:
-            for page in itertools.count():
-                if not (
-                    compressed := await until_available(
-                        functools.partial(self._records.read_mount, self._hand_id, mount.id, page)
-                    )
-                ):
-                    break
-                await asyncio.to_thread(spool.write, await asyncio.to_thread(blobs.content_of, compressed))
-            if mount.kind == "file" and spool.tell() == mount.size:
-                await self._write(mount, [(mount.path, spool)])
-            elif mount.kind == "skill" and zipfile.is_zipfile(spool):  # Otherwise it has just been removed.
-                archive = zipfile.ZipFile(spool)
-                await self._write(
-                    mount, ((f"{LIBRARY}/skills/{name}", io.BytesIO(archive.read(name))) for name in archive.namelist())
-                )
+    async def _write_contents(self, mounts: list[Mount]) -> None:
+        with ExitStack() as stack:
+            whole: list[Mount] = []  # The others have just been removed.
+            members: list[Iterable[_Member]] = []
+            for mount in mounts:
+                await self._fetch(mount, spool := stack.enter_context(tempfile.TemporaryFile()))
+                if mount.kind == "file" and spool.tell() == mount.size:
+                    members.append([(mount.path, spool)])
+                elif mount.kind == "skill" and zipfile.is_zipfile(spool):
+                    members.append(_files_of_skill(zipfile.ZipFile(spool)))
+                else:
+                    continue
+                whole.append(mount)
+            if whole:
+                await self._write(whole, itertools.chain(*members))
+
+    async def _fetch(self, mount: Mount, spool: IO[bytes]) -> None:
+        for page in itertools.count():
+            reading = functools.partial(self._records.read_mount, self._hand_id, mount.id, page)
+            if not (compressed := await until_available(reading)):
+                return
+            await asyncio.to_thread(spool.write, await asyncio.to_thread(blobs.content_of, compressed))
 
     async def _exchange(self, store: Mount) -> None:
         for _ in range(_MAX_ROUNDS):
@@ -131,15 +143,16 @@ class Mounts:
                 paths = list(filter(_fits, sync.updates))
                 await self._remove([folder] if since is None else [folder + path for path in paths])
                 texts = {path: text for path in paths if (text := sync.updates[path]) is not None}
-                await self._write(store, ((folder + path, io.BytesIO(text.encode())) for path, text in texts.items()))
+                await self._write([store], ((folder + path, io.BytesIO(text.encode())) for path, text in texts.items()))
             self._revisions[store.id], is_complete = sync.revision, sync.is_complete
 
-    async def _write(self, mount: Mount, members: Iterable[_Member]) -> None:
-        folder = READ_ONLY_FOLDERS[0] if mount.kind == "file" else LIBRARY
-        mark = f"{MARKS}/{mount.id}", io.BytesIO(_place(mount).encode())
-        for root, files in ((folder, members), (LIBRARY, [mark])):
+    async def _write(self, mounts: list[Mount], members: Iterable[_Member]) -> None:
+        """`mounts` are of one kind."""
+        folder = READ_ONLY_FOLDERS[0] if mounts[0].kind == "file" else LIBRARY
+        marks = [(f"{MARKS}/{each.id}", io.BytesIO(_place(each).encode())) for each in mounts]
+        for root, files in ((folder, members), (LIBRARY, marks)):
             with tempfile.TemporaryFile() as archive:
-                empty = [_place(mount)] if mount.memory_store_id else []
+                empty = [_place(each) for each in mounts if each.memory_store_id]
                 await asyncio.to_thread(_pack, archive, root, empty, files)
                 await self._link.backend.write_read_only(self._link.box_id, root, archive)
 
@@ -148,12 +161,17 @@ class Mounts:
         roots = tuple(f"{folder}/" for folder in READ_ONLY_FOLDERS)
         if not all(path.startswith(roots) and path == posixpath.normpath(path) and "\0" not in path for path in paths):
             raise Broken("its hand named a mount outside the read-only folders")
-        await self._link.backend.remove_read_only(self._link.box_id, paths)
+        if paths:
+            await self._link.backend.remove_read_only(self._link.box_id, paths)
 
 
 def _place(mount: Mount) -> str:
     folder = "memory" if mount.memory_store_id else "skills"
     return mount.path if mount.kind == "file" else f"{LIBRARY}/{folder}/{posixpath.basename(mount.path)}"
+
+
+def _files_of_skill(archive: zipfile.ZipFile) -> Iterable[_Member]:
+    return ((f"{LIBRARY}/skills/{name}", io.BytesIO(archive.read(name))) for name in archive.namelist())
 
 
 def _pack(archive: IO[bytes], root: str, folders: list[str], files: Iterable[_Member]) -> None:

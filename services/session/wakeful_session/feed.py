@@ -24,6 +24,7 @@ class Follower:
     def __init__(self, database: Database, session_id: str, position: int, wants_previews: bool) -> None:
         self.position = position
         self.wants_previews = wants_previews
+        self.is_client = True
         self.saw_foreign_turn = False  # It read the start of one from the log, and not from this replica's memory.
         self.end: Literal["archived", "deleted", "shutdown"] | None = None
         self._database = database
@@ -125,7 +126,7 @@ class Feed:
                 del self._followers[session_id]
 
     def is_followed(self, session_id: str) -> bool:
-        return session_id in self._followers
+        return any(each.is_client for each in self._followers.get(session_id, ()))
 
     def publish(self, session_id: str, events: list[Event]) -> None:
         size = sum(len(event.body) + _ITEM_OVERHEAD_BYTES for event in events)

@@ -47,7 +47,8 @@ class Keys:
             """
             SELECT role, environment_id, sha256, workspaces.key, workspaces.id, requests_per_minute,
                 api_keys.id AS api_key_id, work_id,
-                (SELECT session_id FROM work_items WHERE work_items.id = work_id)
+                (SELECT session_id FROM work_items WHERE work_items.id = work_id),
+                (SELECT state = 'stopped' FROM work_items WHERE work_items.id = work_id) AS has_stopped
             FROM api_keys JOIN workspaces ON workspaces.key = coalesce(
                 (SELECT key FROM workspaces WHERE id = $2 AND role = 'operator'), workspace
             )
@@ -75,9 +76,15 @@ class Keys:
         finally:
             del self._streams[end_stream]
 
+    async def that_may_stream(self, hashes: set[bytes]) -> set[bytes]:
+        query = """
+            SELECT sha256 FROM api_keys WHERE sha256 = ANY ($1::bytea[]) AND archived_at IS NULL
+                AND NOT EXISTS (SELECT FROM work_items WHERE work_items.id = work_id AND state = 'stopped')
+        """
+        return {row[0] for row in await self._database.fetch(query, list(hashes))}
+
     async def end_revoked_streams(self) -> None:
         if in_use := set(self._streams.values()):
-            query = "SELECT sha256 FROM api_keys WHERE sha256 = ANY ($1::bytea[]) AND archived_at IS NULL"
-            revoked = in_use - {row[0] for row in await self._database.fetch(query, list(in_use))}
+            revoked = in_use - await self.that_may_stream(in_use)
             for end_stream in [each for each, key in self._streams.items() if key in revoked]:
                 end_stream()

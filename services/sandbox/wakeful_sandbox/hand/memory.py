@@ -23,13 +23,21 @@ _MAX_NOTES = 10
 class Store:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._forget()
+
+    def _forget(self) -> None:
         self._revision = 0
         self._bases: dict[str, str] = {}  # by path: the hash of what we last had from the store, or gave it
         self._stamps: dict[str, object] = {}  # of the files that need not be read again
+        self._missed: dict[str, str | None] = {}  # updates that a file's unsaved change is in the way of
 
     def changes(self) -> Json:
         changes, notes, size = [], [], 0
+        if self._bases and not os.path.exists(self.folder):  # Hosted has a mount here, which cannot be moved.
+            notes.append(f"{self.folder} cannot be moved or removed, and is back. To delete a memory, delete its file.")
+            self._forget()
         os.makedirs(self.folder, exist_ok=True)
+        self._apply(dict(self._missed))
         found = dict(self._walk(""))
         for path, status in found.items():
             if self._stamps.get(path) == stamp_of(status):
@@ -62,21 +70,30 @@ class Store:
         """A file that has been written since it was sent stays, and so meets the store's in the next round."""
         for path, digest in sent.items():
             self._set_base(path, digest)
+        notes = self._apply(updates)
+        self._revision = revision
+        return {"notes": notes[:_MAX_NOTES]}
+
+    def _apply(self, updates: dict[str, str | None]) -> list[str]:
         notes = []
         for path, content in sorted(updates.items(), key=lambda update: update[1] is not None):
             digest = None if content is None else _hash(content)
-            if digest == self._bases.get(path) or self._present_hash(path) != self._bases.get(path):
+            self._missed.pop(path, None)
+            if digest == self._bases.get(path):
+                continue
+            if self._present_hash(path) != self._bases.get(path):
+                self._missed[path] = content
                 continue
             try:
                 self._write(path, content)
                 self._set_base(path, digest)
             except OSError as error:
                 notes.append(f"{self.folder}{path[:300]} could not be brought up to date: {error.strerror}.")
-        self._revision = revision
-        return {"notes": notes[:_MAX_NOTES]}
+        return notes
 
     def _set_base(self, path: str, digest: str | None) -> None:
         self._stamps.pop(path, None)
+        self._missed.pop(path, None)
         self._bases.pop(path, None)
         if digest:
             self._bases[path] = digest

@@ -20,7 +20,7 @@ from wakeful.ids import new_id
 from wakeful.jsontext import dumps
 from wakeful.tasks import in_background
 from wakeful_session import log
-from wakeful_session.api import paging, sending, unseen_turns
+from wakeful_session.api import paging, roles, sending, unseen_turns
 from wakeful_session.api.caller import Caller, HostedRoute, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
@@ -133,6 +133,7 @@ class _EventStream(Response):
             self._following as follower,
             self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down),
         ):
+            follower.is_client = not roles.is_worker(self._caller.key)
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await write(b": connected\n\n")
             async with in_background(stop_on_disconnect(follower)):
@@ -144,13 +145,23 @@ class _EventStream(Response):
                         with suppress(Unavailable):
                             await unseen_turns.forget(self._caller, self._key, follower.position)
                     frames = b"".join(map(self._frames, items))
+                    if frames and await self._is_superseded():
+                        break
                     if frames or clock() >= keep_alive_at - 0.01:
                         await write(frames or b": keep-alive\n\n")
                         keep_alive_at = clock() + KEEP_ALIVE_SECONDS
             farewell = b""
-            if last_type := _LAST_EVENT.get(follower.end):
+            if last_type := _LAST_EVENT.get(follower.end or ""):
                 farewell = _frame(log.Event(new_id("sevt"), last_type, b"{}", None, datetime.now(UTC)).hosted_json)
             await write(farewell, more=False)
+
+    async def _is_superseded(self) -> bool:
+        """A worker runs each call that it hears of, so it must hear of none that is logged after its item stopped."""
+        key = self._caller.key
+        try:
+            return bool(key["work_id"]) and not await self._caller.sessions.keys.that_may_stream({key["sha256"]})
+        except Unavailable:
+            return True
 
     def _frames(self, item: log.Event | Preview) -> bytes:
         if isinstance(item, log.Event):

@@ -29,7 +29,7 @@ async def inline(transaction: Transaction, sent: list[Entry], field_name: str) -
                 event.body["rubric"] = _rubric(await read(event.body["rubric"]["file_id"]))
             for place, block in enumerate(event.body.get("content", ()) if event.type.startswith("user.") else ()):
                 where = f"{field_name}.{index}.content.{place}.source"
-                if block["type"] in ("image", "document") and block["source"]["type"] == "file":
+                if media.names_a_file(block):
                     event.body["content"][place] = await asyncio.to_thread(
                         _with, block, await read(block["source"]["file_id"])
                     )
@@ -46,7 +46,7 @@ def _rubric(data: bytes) -> Json:
 
 
 def _with(block: Json, data: bytes) -> Json:
-    if block["type"] == "document" and b"%PDF-" not in data[:1024]:
+    if block["type"] == "document" and not data.lstrip().startswith(b"%PDF-"):
         return block | {"source": {"type": "text", "media_type": "text/plain", "data": _text(data)}}
     return media.fit_media(block | {"source": {"data": base64.b64encode(data).decode()}})
 

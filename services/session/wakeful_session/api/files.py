@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from wakeful.errors import InvalidRequest
+from wakeful.errors import InvalidRequest, NotFound
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session import file_store
@@ -20,6 +20,7 @@ from wakeful_session.api import forms, paging
 from wakeful_session.api.caller import Caller, Transaction, UploadRoute, json_response
 from wakeful_session.api.resources import Resource
 from wakeful_session.log import timestamp
+from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/files", tags=["files"], route_class=UploadRoute)
 
@@ -28,7 +29,7 @@ FILES = Resource(
     """
     SELECT id, workspace, created_at, archived_at, expires_at, document, kind, session,
         (SELECT id FROM sessions WHERE key = session) AS scope_id
-    FROM files WHERE kind <> 'skill' AND coalesce(expires_at > now(), true)
+    FROM files WHERE kind <> 'skill' AND archived_at IS NULL AND coalesce(expires_at > now(), true)
     """,
 )
 
@@ -114,8 +115,10 @@ async def list_files(caller: Caller, query: Annotated[FileQuery, fastapi.Query()
         filters.append(("session = (SELECT key FROM sessions WHERE id = {})", query.scope_id))
     query.limit = max(query.limit, len(query.ids))
     if edge_id := query.after_id or query.before_id:
-        edge = await FILES.get(caller, edge_id)
-        query.page = paging.cursor("desc", not query.after_id, edge["created_at"], edge_id)
+        edge = "SELECT created_at FROM files WHERE workspace = $1 AND id = $2"
+        if not (created_at := await caller.sessions.database.fetchval(edge, caller.workspace, edge_id)):
+            raise NotFound(f"The file {edge_id[:100]} does not exist.")
+        query.page = paging.cursor("desc", not query.after_id, created_at, edge_id)
     page = await paging.resource_page(caller, FILES.source, query, render, filters=filters or [("kind = {}", "upload")])
     ids = [each["id"] for each in page["data"]] or [None]
     has_more = bool(page["prev_page" if query.before_id else "next_page"])
@@ -135,9 +138,14 @@ async def download_file(caller: Caller, file_id: str) -> Response:
 @router.delete("/{file_id}")
 async def delete_file(caller: Caller, file_id: str) -> Response:
     async def delete(transaction: Transaction) -> Json:
-        if (await FILES.lock(transaction, file_id))["kind"] == "mount":
+        file = await FILES.lock(transaction, file_id)
+        if file["kind"] == "mount":
             raise InvalidRequest("This file is mounted in a session. Delete that resource instead.")
-        await remove(transaction, file_id)
+        if file["kind"] == "output":
+            await transaction.connection.execute(SQL["hide_output"], file_id)
+        else:
+            await remove(transaction, file_id)
+            await transaction.connection.execute(SQL["mark_deleted"], file_id, caller.workspace, file["created_at"])
         return {"id": file_id, "type": "file_deleted"}
 
     return await caller.commit(delete)

@@ -56,11 +56,11 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
         )
         await connection.execute(SQL["fork_events"], parent["key"], key, length)
         await _copy_hands(transaction, parent["key"], key, length)
-        await mounting.copy(transaction, parent, key, with_skills=not body.agent)
+        removals = await mounting.copy(transaction, parent, key, length, with_skills=not body.agent)
         if body.agent:
             await mounting.add_skills(transaction, key, agent)
         closing = await _closing(transaction, parent, await SESSIONS.reread(transaction, fork_id))
-        await transaction.append(Write(fork_id, closing))
+        await transaction.append(Write(fork_id, closing + removals))
         return sessions.render(await SESSIONS.reread(transaction, fork_id))
 
     return await caller.commit_with_peer(fork)

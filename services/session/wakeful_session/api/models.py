@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import fastapi
 from fastapi import APIRouter, Response
@@ -38,7 +38,9 @@ async def list_models(query: Annotated[ModelQuery, fastapi.Query()]) -> Response
 
 @router.get("/{model_id}")
 async def retrieve_model(model_id: str) -> Response:
-    return json_response(_found(await asyncio.to_thread(_models), model_id))
+    models = await asyncio.to_thread(_models)
+    known = _price_list().find_model(model_id)  # It knows dated ids too.
+    return json_response(_found(models, known.id if known else model_id) | {"id": model_id})
 
 
 def _found(models: dict[str, Json], model_id: str) -> Json:
@@ -47,11 +49,14 @@ def _found(models: dict[str, Json], model_id: str) -> Json:
     return models[model_id]
 
 
-@functools.cache
-def _models() -> dict[str, Json]:
+def _price_list() -> Any:
     from genai_prices.data_snapshot import get_snapshot  # Slow to import.
 
-    (anthropic,) = (provider for provider in get_snapshot().providers if provider.id == "anthropic")
+    return next(provider for provider in get_snapshot().providers if provider.id == "anthropic")
+
+
+@functools.cache
+def _models() -> dict[str, Json]:
     return {
         model.id: {
             "id": model.id,
@@ -61,7 +66,7 @@ def _models() -> dict[str, Json]:
             "lifecycle": "deprecated" if model.deprecated else "active",
             "max_input_tokens": model.context_window,
         }
-        for model in sorted(anthropic.models, key=lambda model: (_version(model.id), model.id), reverse=True)
+        for model in sorted(_price_list().models, key=lambda model: (_version(model.id), model.id), reverse=True)
     }
 
 

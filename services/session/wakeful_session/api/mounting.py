@@ -8,6 +8,7 @@ from asyncpg import Record
 from wakeful import toolset
 from wakeful.contracts.hands import MEMORY, SKILLS
 from wakeful.errors import InvalidRequest, NotFound
+from wakeful.events import Entry, entry
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, loads
 from wakeful_session.api import skills
@@ -40,15 +41,13 @@ async def add_skills(transaction: Transaction, session: int, agent: Json) -> Non
     """Those of its roster too, since threads share a sandbox."""
     mounted: dict[str, tuple[Record, list[str]]] = {}
     for owner_id, owner in [("", agent), *((each["id"], each) for each in toolset.roster(agent))]:
-        if owner["skills"] and not toolset.enabled_tool(owner["tools"], "read"):
-            raise InvalidRequest(f"agent: {owner['name']} has skills, and so needs the `read` tool.")
+        check_can_read_skills(owner)
         for wanted in owner["skills"]:
             version = await _version_of(transaction, wanted)
-            first, owners = mounted.setdefault(loads(version["document"])["name"], (version, []))
-            if first["id"] != version["id"]:
-                raise InvalidRequest(
-                    f"agent: two skills, or two versions, are named {loads(version['document'])['name']}."
-                )
+            # They share a folder, so the coordinator's version, or else the first member's, serves all.
+            first, owners = mounted.setdefault(name := loads(version["document"])["name"], (version, []))
+            if first["skill_id"] != version["skill_id"]:
+                raise InvalidRequest(f"agent: two skills are named {name}.")
             owners.append(owner_id)
     for name, (version, owners) in mounted.items():
         document = loads(version["document"]) | {"mount_path": f"{SKILLS}/{name}", "agent_ids": owners}
@@ -56,15 +55,27 @@ async def add_skills(transaction: Transaction, session: int, agent: Json) -> Non
         await _insert(transaction, session, "skill", document, file_id=copy_id)
 
 
-async def copy(transaction: Transaction, parent: Record, fork: int, with_skills: bool) -> None:
+def check_can_read_skills(agent: Json) -> None:
+    if agent["skills"] and not toolset.enabled_tool(agent["tools"], "read"):
+        raise InvalidRequest(f"agent: {agent['name']} has skills, and so needs the `read` tool.")
+
+
+async def copy(transaction: Transaction, parent: Record, fork: int, length: int, with_skills: bool) -> list[Entry]:
+    """What the parent had when its log had this length. Returns a removal for each file that it has lost since."""
+    changes = ["resource.added", "resource.removed"]
+    later = await transaction.connection.fetch(SQL["events_of_types"], parent["key"], length, parent["length"], changes)
+    first_change = {loads(row["body"])["mount_path"]: row["type"] for row in reversed(later)}
     listing = "SELECT * FROM resources WHERE session = $1 AND (kind <> 'skill' OR $2) ORDER BY created_at"
     for resource in await transaction.connection.fetch(listing, parent["key"], with_skills):
+        if loads(resource["document"])["mount_path"] in first_change:
+            continue
         kind, file_id = resource["kind"], resource["file_id"]
         has_token = resource["has_token"] and not parent["archived_at"]  # Archiving wiped it.
         file_id = file_id and await _copy_file(transaction, file_id, "skill" if kind == "skill" else "mount", fork)
         copied = await _insert(transaction, fork, kind, loads(resource["document"]), has_token, file_id)
         if has_token:
             await transaction.peers.vault.copy_token(resource["id"], copied["id"])
+    return [entry(change, mount_path=path) for path, change in first_change.items() if change == "resource.removed"]
 
 
 async def _version_of(transaction: Transaction, wanted: Json) -> Record:

@@ -2,8 +2,10 @@
 
 from asyncpg import Record
 
+from wakeful import media
 from wakeful.database import Database
 from wakeful.errors import NotFound, PermissionDenied
+from wakeful.events import Entry
 from wakeful.jsontext import loads
 
 WORKSPACE_ROUTES = "/v1/wakeful/workspaces"
@@ -39,9 +41,16 @@ def check(role: str, method: str, route: str) -> None:
         raise PermissionDenied(f"A key with the role {role} may not {method} {route}.")
 
 
-def check_events(role: str, types: list[str]) -> None:
-    if role in ("environment", "worker") and not _RESULT_TYPES.issuperset(types):
-        raise PermissionDenied(f"A key with the role {role} may send only the results of tools.")
+def is_worker(key: Record) -> bool:
+    return key["role"] in ("environment", "worker")
+
+
+def check_events(key: Record, sent: list[Entry]) -> None:
+    for event in sent if is_worker(key) else ():
+        if event.type not in _RESULT_TYPES:
+            raise PermissionDenied(f"A key with the role {key['role']} may send only the results of tools.")
+        if any(map(media.names_a_file, event.body.get("content") or ())):  # The answer would hold its content.
+            raise PermissionDenied(f"A key with the role {key['role']} may not read uploaded files.")
 
 
 async def check_reach(database: Database, key: Record, method: str, ids: dict[str, str]) -> None:
@@ -49,6 +58,8 @@ async def check_reach(database: Database, key: Record, method: str, ids: dict[st
     own = {"environment_id": key["environment_id"], "work_id": key["work_id"], "session_id": key["session_id"]}
     hidden = [name for name, id in ids.items() if own.get(name) not in (None, id)]
     if "session_id" in ids:
+        if key["has_stopped"]:
+            raise PermissionDenied("This token's work item has stopped, so the session may have another worker.")
         of_session = await database.fetchval("SELECT environment_id FROM sessions WHERE id = $1", ids["session_id"])
         hidden += ["session_id"] * (of_session != key["environment_id"])
     if "memory_store_id" in ids:

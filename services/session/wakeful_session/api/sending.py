@@ -35,21 +35,26 @@ async def respond(
     may_stream_next: bool = False,
 ) -> Response:
     sent = await to_entries(events, "events")
-    roles.check_events(caller.key["role"], [event.type for event in sent])
+    roles.check_events(caller.key, sent)
 
     async def store(transaction: Transaction) -> Json:
         session = await SESSIONS.lock_unarchived(transaction, session_id)
         is_unwatched = may_stream_next and not caller.sessions.feed.is_followed(session_id)
-        accepted = await send(transaction, session, sent, "events", is_unwatched)
+        accepted = await send(
+            transaction, session, sent, "events", None if roles.is_worker(caller.key) else is_unwatched
+        )
         return {"data": [Raw(render(event)) for event in accepted]}
 
     return await caller.commit(store)
 
 
 async def send(
-    transaction: Transaction, session: Record, sent: list[Entry], field_name: str, is_unwatched: bool = False
+    transaction: Transaction, session: Record, sent: list[Entry], field_name: str, is_unwatched: bool | None = False
 ) -> list[Event]:
-    """`session` must be locked. Returns the events that were accepted, in the order sent."""
+    """`session` must be locked. Returns the events that were accepted, in the order sent.
+
+    `is_unwatched` is None for a worker, whose results go on with a turn that its client may have yet to see.
+    """
     await file_sources.inline(transaction, sent, field_name)
     limits.check_events(session, sent)
     standing = await _standing(transaction, session, sent)
@@ -59,7 +64,7 @@ async def send(
     # A turn that waits for its client may always go on: refusing would strand work that has begun.
     if admitted.starts and session["status"] == "idle" and not awaiting_client(session["open_calls"]):
         await check_room_to_run(transaction)
-    if admitted.starts:
+    if admitted.starts and is_unwatched is not None:
         await unseen_turns.note(transaction.connection, session, is_unwatched)
     queued = [Event(event.id, event.type, dumps(event.body)) for event in admitted.queued]
     if queued:

@@ -252,6 +252,7 @@ async def update_session(caller: Caller, session_id: str, body: SessionUpdate) -
         if body.agent and (agent := body.agent.applied_to(loads(session["agent"]))) != loads(session["agent"]):
             if session["status"] != "idle":
                 raise InvalidRequest("agent: cannot be changed while the session runs. Interrupt it first.")
+            mounting.check_can_read_skills(agent)
             await transaction.connection.execute(
                 "UPDATE sessions SET own_agent = $2 WHERE id = $1", session_id, dumps(agent)
             )

@@ -2,6 +2,7 @@
 
 import io
 import stat
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ def pack(parts: list[tuple[str, BinaryIO]]) -> Skill:
             files[path] = source.read(room + 1)
             if (room := room - len(files[path])) < 0 or len(files) > MAX_FILES:
                 raise ValueError(f"a skill has at most {MAX_FILES:,} files and {MAX_BYTES // 2**20} MiB, unpacked")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the name {error.object[:200]!r} in the zip is not UTF-8") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise ValueError(f"the zip cannot be read: {str(error)[:200]}") from None
     if clash := next((path for path in files if any(path[:depth] in files for depth in range(len(path)))), None):
@@ -63,7 +66,8 @@ def _packed(files: dict[tuple[str, ...], bytes]) -> Skill:
 
 
 def _members(file: BinaryIO) -> Iterator[tuple[str, BinaryIO]]:
-    with zipfile.ZipFile(file) as archive:
+    # macOS writes names in UTF-8, and does not say so.
+    with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
         for member in archive.infolist():
             if member.filename.endswith(("/", "\\")):
                 continue
@@ -76,7 +80,9 @@ def _members(file: BinaryIO) -> Iterator[tuple[str, BinaryIO]]:
 
 
 def _path(name: str) -> tuple[str, ...]:
-    parts = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+    parts = tuple(
+        part for part in unicodedata.normalize("NFC", name).replace("\\", "/").split("/") if part not in ("", ".")
+    )
     if not parts or ".." in parts or name[0] in "/\\" or parts[0].endswith(":"):
         raise ValueError(f"the path {name[:200]!r} is not inside the skill's folder")
     if "\0" in name or len(name) > 1000 or any(len(part.encode()) > 255 for part in parts):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from asyncpg import Record
 
 from wakeful.database import Connection
+from wakeful_session.api import roles
 from wakeful_session.api.caller import Caller
 
 _SOON = timedelta(seconds=5)
@@ -34,4 +35,4 @@ async def forget_if_over(caller: Caller, session: Record) -> None:
 
 async def forget(caller: Caller, session: int, before: int) -> bool:
     update = "UPDATE sessions SET unseen_from = NULL WHERE key = $1 AND unseen_from < $2 RETURNING true"
-    return bool(await caller.sessions.database.fetchval(update, session, before))
+    return not roles.is_worker(caller.key) and bool(await caller.sessions.database.fetchval(update, session, before))

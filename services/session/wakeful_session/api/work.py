@@ -6,6 +6,7 @@ Nothing else has to remember to queue one: each look at the queue first brings i
 import asyncio
 import base64
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated
 
@@ -191,14 +192,17 @@ async def _open_queue(caller: Caller, environment_id: str) -> None:
 async def _refresh(caller: Caller, environment_id: str) -> None:
     database = caller.sessions.database
     for work_id, session_id in await database.fetch(SQL["lapsed_work"], environment_id):
-        async with caller.backstage.transaction(caller.workspace) as transaction:
-            session, item = await SESSIONS.lock(transaction, session_id), await WORK.lock(transaction, work_id)
-            if (work_id, session_id) in map(
-                tuple, await transaction.connection.fetch(SQL["lapsed_work"], environment_id)
-            ):
-                await _end(transaction, session, item)
+        with suppress(NotFound):  # Its session has just been deleted. A 404 would end the worker that polls.
+            await _end_if_lapsed(caller, environment_id, work_id, session_id)
     for (session_id,) in await database.fetch(SQL["sessions_without_a_worker"], environment_id):
         await queue(database, session_id)
+
+
+async def _end_if_lapsed(caller: Caller, environment_id: str, work_id: str, session_id: str) -> None:
+    async with caller.backstage.transaction(caller.workspace) as transaction:
+        session, item = await SESSIONS.lock(transaction, session_id), await WORK.lock(transaction, work_id)
+        if work_id in (row["id"] for row in await transaction.connection.fetch(SQL["lapsed_work"], environment_id)):
+            await _end(transaction, session, item)
 
 
 async def _offer(caller: Caller, environment_id: str, query: PollQuery) -> Json | None:
@@ -216,7 +220,7 @@ async def _end(transaction: Transaction, session: Record, item: Record) -> Recor
     """The next worker runs whatever has no result, so a call that this one may have begun gets one now."""
     unconfirmed = calls_needing(session["open_calls"], "confirmation")
     begun = [id for id in calls_needing(session["open_calls"], "worker") if id not in unconfirmed]
-    if item["started_at"] and begun and not session["archived_at"]:
+    if item["acknowledged_at"] and begun and not session["archived_at"]:
         content = events.text_content(_WORKER_LOST)
         results = [events.entry("user.tool_result", tool_use_id=id, content=content, is_error=True) for id in begun]
         await sending.send(transaction, session, results, "events")

@@ -21,6 +21,15 @@ RETURNING id;
 -- name: remove_expired_files
 DELETE FROM files WHERE id IN (SELECT id FROM files WHERE expires_at <= now() LIMIT 100 FOR UPDATE SKIP LOCKED);
 
+-- name: mark_deleted
+-- For an older SDK that deletes as it pages, and then asks for the files after this one.
+INSERT INTO files (id, workspace, created_at, document, kind, hashes, archived_at, expires_at)
+VALUES ($1, $2, $3, '{}', 'upload', '{}', now(), now() + interval '1 hour');
+
+-- name: hide_output
+-- It is still in its sandbox, and must not be listed again until it changes there.
+UPDATE files SET archived_at = now() WHERE id = $1;
+
 -- name: outputs_of
 SELECT place, hashes FROM files WHERE session = $1 AND place IS NOT NULL;
 
