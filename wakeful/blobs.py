@@ -17,5 +17,16 @@ def distinct(blobs: list[Blob]) -> list[Blob]:
     return list({blob.hash: blob for blob in blobs}.values())
 
 
+def expanded(compressed: bytes, max_bytes: int) -> bytes:
+    """For what others have compressed. Raises ValueError."""
+    try:
+        content = zstandard.ZstdDecompressor().stream_reader(compressed).read(max_bytes + 1)
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None
+    if len(content) > max_bytes:
+        raise ValueError(f"it expands to more than {max_bytes:,} bytes")
+    return content
+
+
 def content_of(compressed: list[bytes]) -> bytes:
     return b"".join(map(zstandard.ZstdDecompressor().decompress, compressed))

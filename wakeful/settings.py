@@ -89,6 +89,7 @@ class Settings(BaseSettings):
     checkpoint_mb: int = Field(default=10_240, ge=1)
     checkpoint_files: int = Field(default=300_000, ge=1)
     checkpoint_history_mb: int = Field(default=102_400, ge=1)
+    import_mb: int = Field(default=10_240, ge=1)
     docker_image: str | None = None
     docker_file: FilePath | None = None
     docker_base_image: str = "debian:bookworm-slim"

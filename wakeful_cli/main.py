@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from wakeful.errors import WakefulError
-from wakeful_cli import admin
+from wakeful_cli import admin, sessions
 
 _DEFAULT_MODEL = "claude-opus-5-6"
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(sessions.commands, name="sessions")
 app.add_typer(admin.workspaces, name="workspaces")
 app.add_typer(admin.keys, name="keys")
 

@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
+from wakeful import manifests
 from wakeful.contracts.hands import StoredCheckpoint
-from wakeful_sandbox import manifests
 from wakeful_sandbox.hand.restoring import restore
 from wakeful_sandbox.hand.snapshot import CHUNK_BYTES, Quota, Snapshot
 from wakeful_sandbox.hand.tree import Tree

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, closing, contextmanager
 from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 import httpx
@@ -11,7 +11,7 @@ import httpx
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import SetupError
 from wakeful.jsontext import Json
-from wakeful.sdk import operations, worker
+from wakeful.sdk import operations, transfers, worker
 from wakeful.sdk.operations import Call, Listing, Outcome, Request
 from wakeful.sdk.turn import Handler
 
@@ -47,12 +47,13 @@ def _client_options(url: str | None, api_key: str | None, workspace_id: str | No
 
 def _build(http: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.Request:
     timeout = request.params["wait"] + 10 if "wait" in request.params else http.timeout
+    content, size = transfers.body_of(request.upload, http) if request.upload else (request.content, {})
     return http.build_request(
         request.method,
         request.path,
         params=request.params or None,
-        content=request.content,
-        headers=request.headers,
+        content=content,
+        headers=request.headers | size,
         timeout=timeout,
     )
 
@@ -133,6 +134,8 @@ class Wakeful:
     execute = _blocking(operations.execute)
     follow_output = _iterable(operations.follow_output)
     fork = _blocking(operations.fork)
+    export_session = _blocking(operations.export_session)
+    import_session = _blocking(operations.import_session)
     add_hand = _blocking(operations.add_hand)
     pass_hand = _blocking(operations.pass_hand)
     release = _blocking(operations.release)
@@ -159,7 +162,12 @@ class Wakeful:
     def _send(self, request: Request) -> Outcome:
         time.sleep(request.pause)
         try:
-            return self._http.send(_build(self._http, request))
+            with closing(self._http.send(_build(self._http, request), stream=True)) as response:
+                if request.download and response.is_success:
+                    transfers.save(response, request.download)
+                else:
+                    response.read()
+            return response
         except httpx.TransportError as error:
             return error
 
@@ -180,6 +188,8 @@ class AsyncWakeful:
     execute = _awaitable(operations.execute)
     follow_output = _async_iterable(operations.follow_output)
     fork = _awaitable(operations.fork)
+    export_session = _awaitable(operations.export_session)
+    import_session = _awaitable(operations.import_session)
     add_hand = _awaitable(operations.add_hand)
     pass_hand = _awaitable(operations.pass_hand)
     release = _awaitable(operations.release)
@@ -216,6 +226,11 @@ class AsyncWakeful:
     async def _send(self, request: Request) -> Outcome:
         await asyncio.sleep(request.pause)
         try:
-            return await self._http.send(_build(self._http, request))
+            async with aclosing(await self._http.send(_build(self._http, request), stream=True)) as response:
+                if request.download and response.is_success:
+                    await transfers.save_async(response, request.download)
+                else:
+                    await response.aread()
+            return response
         except httpx.TransportError as error:
             return error

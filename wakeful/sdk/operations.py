@@ -8,6 +8,7 @@ import json
 import uuid
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -33,6 +34,8 @@ class Request:
     content: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     pause: float = 0  # before sending
+    upload: Path | None = None  # the body, in place of `content`
+    download: Path | None = None  # where a successful response's body goes
 
 
 Outcome = httpx.Response | httpx.TransportError
@@ -144,6 +147,24 @@ def fork(
     return (yield from fetch(post(session_path(session_id, "/fork"), body, idempotency_key), Session))
 
 
+def export_session(session_id: str, path: str | Path) -> Call[None]:
+    """Writes the session, with its files, to a file. That appears only once it is whole."""
+    yield from _answer(Request("GET", session_path(session_id, "/export"), download=Path(path)), ATTEMPTS)
+
+
+def import_session(
+    path: str | Path,
+    *,
+    environment_id: str | None = None,
+    vault_ids: Sequence[str] = (),
+    idempotency_key: str | None = None,
+) -> Call[Session]:
+    """A new, idle session from an export. Its `wakeful.left_out` says what did not come along."""
+    params: Json = {"vault_ids[]": list(vault_ids)} | ({"environment_id": environment_id} if environment_id else {})
+    headers = _once(idempotency_key) | {"content-type": "application/x-tar"}
+    return (yield from fetch(Request("POST", "/v1/sessions/import", params, None, headers, upload=Path(path)), Session))
+
+
 def provision(session_id: str, *, hand: str = MAIN) -> Call[ToolResult]:
     """Starts the session's sandbox now, rather than at its first tool call."""
     return (yield from fetch(post(session_path(session_id, "/provision"), {"hand": hand}, None), ToolResult))
@@ -208,16 +229,24 @@ def hand_path(session_id: str, hand: str, suffix: str) -> str:
 
 def post(path: str, body: Json, idempotency_key: str | None) -> Request:
     # The standard encoder escapes an unpaired surrogate, which the server then replaces.
-    key = quote(idempotency_key or uuid.uuid4().hex)
-    return Request("POST", path, content=json.dumps(body), headers={"idempotency-key": key})
+    return Request("POST", path, content=json.dumps(body), headers=_once(idempotency_key))
+
+
+def _once(idempotency_key: str | None) -> dict[str, str]:
+    return {"idempotency-key": quote(idempotency_key or uuid.uuid4().hex)}
 
 
 def fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMPTS) -> Call[T]:
+    response = yield from _answer(request, attempts)
+    return msgspec.json.decode(response.content, type=result_type)
+
+
+def _answer(request: Request, attempts: int | None) -> Call[httpx.Response]:
     attempt = 0
     while True:
         outcome = yield request
         if isinstance(outcome, httpx.Response) and outcome.is_success:
-            return msgspec.json.decode(outcome.content, type=result_type)
+            return outcome
         error = _error(outcome)
         attempt += error.code != "call_unfinished"  # Preparing an environment can outlast many requests.
         if not isinstance(error, errors.Unavailable | errors.RateLimited) or attempt == attempts:

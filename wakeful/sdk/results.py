@@ -43,6 +43,8 @@ class SessionExtras(Struct, frozen=True):
     progress: Json | None
     """Of the long-running harness."""
     waiting: Json | None
+    left_out: list[str] = []
+    """Only from `import_session`: what did not come along, a sentence each."""
 
 
 class Session(Struct, frozen=True):

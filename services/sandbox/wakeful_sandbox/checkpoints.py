@@ -10,6 +10,7 @@ import msgspec
 import zstandard
 from msgspec import Meta, Struct
 
+from wakeful import manifests
 from wakeful.blobs import distinct, to_blobs
 from wakeful.contracts.hands import OUTPUTS, Blob, Checkpoint, Hand, HandRecords, NewCheckpoint, StoredCheckpoint
 from wakeful.errors import LeaseLost, Outdated, TooLarge
@@ -17,7 +18,6 @@ from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
 from wakeful.settings import Settings
 from wakeful.tasks import until_available
-from wakeful_sandbox import manifests
 from wakeful_sandbox.hand.snapshot import CHUNK_BYTES
 from wakeful_sandbox.hand.wire import Stream, message
 

@@ -16,7 +16,7 @@ from wakeful_session.queries import SQL
 MAX_BYTES = 500 * 2**20
 MAX_OUTPUTS = 10_000  # of a session
 
-_CHUNK_BYTES = 2**18  # As in checkpoints, so that a copy in the workspace shares them.
+CHUNK_BYTES = 2**18  # As in checkpoints, so that a copy in the workspace shares them.
 _CHUNKS_PER_PAGE = 16
 _TYPES = mimetypes.MimeTypes()  # Python's own table, and so the same on every machine.
 for _extension, _type in {
@@ -42,7 +42,7 @@ async def write(
     hashes: list[bytes] = []
     size = 0
     while chunks := await asyncio.to_thread(
-        lambda: [chunk for _ in range(_CHUNKS_PER_PAGE) if (chunk := read(_CHUNK_BYTES))]
+        lambda: [chunk for _ in range(_CHUNKS_PER_PAGE) if (chunk := read(CHUNK_BYTES))]
     ):
         if (size := size + sum(map(len, chunks))) > MAX_BYTES:
             raise TooLarge(f"A file may have {MAX_BYTES // 2**20} MiB.")
@@ -90,11 +90,11 @@ async def record_outputs(database: Database, hand_id: str, outputs: list[Output]
         kept = listed.keys() - stale
         new = [(place, each) for place, each in wanted.items() if place not in kept and each.hashes is not None]
         rows = [
-            (new_id("file"), workspace, dumps(_of_output(each)), session, place, each.hashes)
+            (new_id("file"), workspace, dumps(of_output(each)), session, place, each.hashes)
             for place, each in new[: max(MAX_OUTPUTS - len(kept), 0)]
         ]
         await connection.executemany(SQL["add_outputs"], rows)
 
 
-def _of_output(output: Output) -> Json:
+def of_output(output: Output) -> Json:
     return described(posixpath.basename(output.path), None, output.size) | {"wakeful": {"path": output.path}}

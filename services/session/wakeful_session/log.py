@@ -81,7 +81,7 @@ class Write:
             [entry.type for entry in self.entries],
             self._bodies,
             [entry.thread or None for entry in self.entries],
-            [_is_shared(entry) for entry in self.entries],
+            [is_shared(entry) for entry in self.entries],
             self.concerns_harness,
             effect.status,
             effect.stop_reason,
@@ -106,7 +106,7 @@ class Write:
                 length - 1 - behind,
                 last_at - behind * _TICK,
                 entry.thread,
-                _is_shared(entry),
+                is_shared(entry),
             )
             for entry, body, behind in zip(self.entries, self._bodies, behind_last, strict=True)
         ]
@@ -117,7 +117,7 @@ class Write:
         return self.events(appended)
 
 
-def _is_shared(entry: Entry) -> bool:
+def is_shared(entry: Entry) -> bool:
     """Errors, and those that name their thread: changes of its status, calls that need the client, their answers."""
     return bool(entry.thread) and ("session_thread_id" in entry.body or entry.type == "session.error")
 
@@ -173,7 +173,9 @@ def _pattern(text: str) -> str:
     return "".join(f"(?:{'|'.join(map(escaped, each))})" for each in forms)
 
 
-async def read(database: Database, selection: Selection, limit: int = PAGE_EVENTS) -> tuple[list[Event], bool]:
+async def read(
+    database: Database | Connection, selection: Selection, limit: int = PAGE_EVENTS
+) -> tuple[list[Event], bool]:
     """One page, cut short where its bodies grow large, and whether more events match."""
     matching, arguments = selection.query("*", f"LIMIT {limit + 1:d}")
     rows = await database.fetch(

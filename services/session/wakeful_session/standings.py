@@ -50,8 +50,12 @@ def outcomes(session: Record) -> list[Json]:
 
 def waiting(session: Record) -> Json | None:
     """The latest wait that has not ended, if the session has nothing else to do."""
+    return last_open_wait(session["wait_events"] or [])
+
+
+def last_open_wait(latest_first: list[tuple[str, bytes]]) -> Json | None:
     ended = set()
-    for type, encoded in session["wait_events"] or ():
+    for type, encoded in latest_first:
         body = loads(encoded)
         if type == "wait.ended":
             ended.add(body["tool_use_id"])

@@ -44,8 +44,8 @@ async def create_agent(caller: Caller, body: AgentCreate) -> Response:
     return await caller.commit(lambda transaction: create(transaction, body))
 
 
-async def create(transaction: Transaction, body: AgentCreate) -> Json:
-    agent_id = new_id("agent")
+async def create(transaction: Transaction, body: AgentCreate, agent_id: str | None = None) -> Json:
+    agent_id = agent_id or new_id("agent")
     await transaction.connection.execute(
         "INSERT INTO agents (id, workspace, version) VALUES ($1, $2, 0)", agent_id, transaction.workspace
     )

@@ -45,6 +45,7 @@ from wakeful_session.api import (
     work,
 )
 from wakeful_session.api.caller import Backstage, Peers
+from wakeful_session.api.exports import routes as exports
 from wakeful_session.api.own_harness import routes as own_harness
 from wakeful_session.service import Sessions
 
@@ -55,9 +56,11 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
     app.state.sessions, app.state.peers, app.state.hmac_key = service, peers, hmac_key.encode()
     app.state.backstage = Backstage(service, peers, settings)
     app.state.peer_slots = asyncio.Semaphore(3)
+    app.state.transfer_slots = asyncio.Semaphore(2)  # Exports and imports hold a connection for long.
     errors.install(app)
     for module in (
         events,
+        exports,  # before `sessions`, which would take `import` for an id
         sessions,
         threads,
         log_routes,

@@ -188,13 +188,17 @@ class HostedRoute(Route):
             raise InvalidRequest("anthropic-version: this header is required.")
 
 
-class UploadRoute(HostedRoute):
-    """Files and skills, for which newer SDKs send no beta. A POST is a form, which its handler reads by `form_of`."""
-
-    beta = None
+class StreamRoute(Route):
+    """Its handler reads the body, which may be too large to keep."""
 
     async def with_body(self, request: _JsonRequest, handle: Callable[[Request], Awaitable[Response]]) -> Response:
         return await handle(request)
+
+
+class UploadRoute(StreamRoute, HostedRoute):
+    """Files and skills, for which newer SDKs send no beta. A POST is a form, which its handler reads by `form_of`."""
+
+    beta = None
 
 
 async def admit(

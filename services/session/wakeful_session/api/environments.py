@@ -25,11 +25,11 @@ def render(environment: Record) -> Json:
 
 @router.post("")
 async def create_environment(caller: Caller, body: EnvironmentCreate) -> Response:
-    async def create(transaction: Transaction) -> Json:
-        created = await ENVIRONMENTS.insert(transaction, new_id("env"), BLANK)
-        return await _save(caller, transaction, created, body)
+    return await caller.commit_with_peer(lambda transaction: create(transaction, body))
 
-    return await caller.commit_with_peer(create)
+
+async def create(transaction: Transaction, body: EnvironmentCreate) -> Json:
+    return await _save(transaction, await ENVIRONMENTS.insert(transaction, new_id("env"), BLANK), body)
 
 
 @router.get("")
@@ -45,7 +45,7 @@ async def retrieve_environment(caller: Caller, environment_id: str) -> Response:
 @router.post("/{environment_id}")
 async def update_environment(caller: Caller, environment_id: str, body: EnvironmentUpdate) -> Response:
     async def update(transaction: Transaction) -> Json:
-        return await _save(caller, transaction, await ENVIRONMENTS.lock_unarchived(transaction, environment_id), body)
+        return await _save(transaction, await ENVIRONMENTS.lock_unarchived(transaction, environment_id), body)
 
     return await caller.commit_with_peer(update)
 
@@ -80,13 +80,13 @@ async def delete_environment(caller: Caller, environment_id: str) -> Response:
     return await caller.commit(delete)
 
 
-async def _save(caller: Caller, transaction: Transaction, environment: Record, body: EnvironmentUpdate) -> Json:
+async def _save(transaction: Transaction, environment: Record, body: EnvironmentUpdate) -> Json:
     """The sandbox service is asked whether it can follow the recipe, unless any backend could."""
     document = body.applied_to(loads(environment["document"]))
     recipe = recipe_of(document, transaction.workspace)
     if body.wakeful or body.config:
         document.get("wakeful", {}).pop("tools", None)
-        if recipe != Recipe(env=recipe.env) and (tools := await caller.sandbox.check(recipe)):
+        if recipe != Recipe(env=recipe.env) and (tools := await transaction.peers.sandbox.check(recipe)):
             document.setdefault("wakeful", {})["tools"] = tools
     update = "UPDATE environments SET recipe_key = $2 WHERE id = $1"
     await transaction.connection.execute(update, environment["id"], recipe.key)

@@ -57,6 +57,12 @@ def render(file: Record) -> Json:
     }
 
 
+def described(filename: str, content_type: str | None, size: int) -> Json:
+    """With a type that a client gave."""
+    media_type = _MEDIA_TYPE.match(content_type or "")
+    return file_store.described(filename, media_type[0].lower() if media_type else None, size)
+
+
 async def store(transaction: Transaction, filename: str, mime_type: str, data: bytes, kind: str = "upload") -> str:
     hashes, size = await file_store.write(transaction.connection, transaction.workspace, io.BytesIO(data).read)
     document = file_store.described(filename, mime_type, size)
@@ -93,8 +99,7 @@ async def upload_file(caller: Caller, request: Request) -> Response:
         if lifetime and not (re.fullmatch(r"[0-9]{1,9}", lifetime) and int(lifetime) in _LIFETIME_SECONDS):
             raise InvalidRequest("expires_in_seconds: must be between 3600 and 7776000.")
         hashes, size = await file_store.write(caller.sessions.database, caller.workspace, part.file.read)
-    media_type = _MEDIA_TYPE.match(part.content_type or "")
-    document = file_store.described(filename, media_type[0].lower() if media_type else None, size)
+    document = described(filename, part.content_type, size)
 
     async def create(transaction: Transaction) -> Json:
         await file_store.hold(transaction.connection, transaction.workspace, hashes)

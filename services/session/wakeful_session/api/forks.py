@@ -59,7 +59,7 @@ async def fork_session(caller: Caller, session_id: str, body: Fork) -> Response:
         removals = await mounting.copy(transaction, parent, key, length, with_skills=not body.agent)
         if body.agent:
             await mounting.add_skills(transaction, key, agent)
-        closing = await _closing(transaction, parent, await SESSIONS.reread(transaction, fork_id))
+        closing = await closing_entries(transaction, parent, await SESSIONS.reread(transaction, fork_id))
         await transaction.append(Write(fork_id, closing + removals))
         return sessions.render(await SESSIONS.reread(transaction, fork_id))
 
@@ -103,7 +103,9 @@ async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: 
             )
 
 
-async def _closing(transaction: Transaction, parent: Record, fork: Record) -> list[Entry]:
+async def closing_entries(
+    transaction: Transaction, parent: Record, fork: Record, not_run: str = _NOT_RUN, new_prompt: bool = False
+) -> list[Entry]:
     """Brings the copied log to rest. Only the last request can have anything open.
 
     The harness closes the calls of other threads, when the fork first runs.
@@ -145,7 +147,7 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
     has_changed = any(loads(row["body"]).get(name) for row in later for name in ("new_prompt", "new_model", "agent"))
     return [
         *([events.request_end(request, no_usage, is_error=False)] if request else []),
-        *(events.result(kind, id, events.text_content(_NOT_RUN), is_error=True) for id, kind in calls.items()),
+        *(events.result(kind, id, events.text_content(not_run), is_error=True) for id, kind in calls.items()),
         *(events.entry("wait.ended", tool_use_id=id) for id in calls if id in waits),
         *stopped,
         *limits.carried_into(fork, parent),
@@ -154,8 +156,8 @@ async def _closing(transaction: Transaction, parent: Record, fork: Record) -> li
             "context.fork",
             session_id=parent["id"],
             owes_reply=owes_reply or bool(calls),
-            not_run=_NOT_RUN,
-            new_prompt=has_changed or any(old.get(name) != new.get(name) for name in _PROMPT_FIELDS),
+            not_run=not_run,
+            new_prompt=new_prompt or has_changed or any(old.get(name) != new.get(name) for name in _PROMPT_FIELDS),
             new_model=old["model"]["id"] != new["model"]["id"],
         ),
     ]

@@ -30,23 +30,25 @@ def documented(**fields: Json) -> Json:
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 
+async def within_limit(request: Request, max_bytes: int, framing: int = 0) -> AsyncGenerator[bytes, None]:
+    """The body. One that says that it is too large is refused unread."""
+    too_large = TooLarge(f"The upload is larger than {max_bytes // 2**20} MiB.")
+    if int(request.headers.get("content-length", 0)) > max_bytes + framing:
+        raise too_large
+    size = 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > max_bytes + framing:
+            raise too_large
+        yield chunk
+
+
 @asynccontextmanager
 async def form_of(request: Request, fields: set[str], max_bytes: int) -> AsyncIterator[FormData]:
-    too_large = TooLarge(f"The upload is larger than {max_bytes // 2**20} MiB.")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("content-type: must be multipart/form-data.")
-    if int(request.headers.get("content-length", 0)) > max_bytes + _FRAMING_BYTES:
-        raise too_large
-
-    async def within_limit() -> AsyncGenerator[bytes, None]:
-        size = 0
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > max_bytes + _FRAMING_BYTES:
-                raise too_large
-            yield chunk
-
+    body = within_limit(request, max_bytes, _FRAMING_BYTES)
     try:
-        form = await _Parser(request.headers, within_limit(), max_files=_MAX_PARTS, max_fields=10).parse()
+        form = await _Parser(request.headers, body, max_files=_MAX_PARTS, max_fields=10).parse()
     except (MultiPartException, ValueError) as error:
         raise InvalidRequest(f"The form cannot be read: {str(error)[:200]}") from None
     try:

@@ -43,17 +43,20 @@ def render(name: str, environment_id: str, has_box: bool, checkpoint_id: str | N
     return {"name": name, "environment_id": environment_id, "running": has_box, "checkpoint_id": checkpoint_id}
 
 
-async def add(transaction: Transaction, session: int, name: str, environment: Record, position: int = -1) -> None:
+async def add(
+    transaction: Transaction, session: int, name: str, environment: Record, position: int = -1, until: int | None = None
+) -> str:
     document = loads(environment["document"])
     if is_self_hosted(document):
         raise InvalidRequest(f"environment_id: {environment['id']} is self-hosted, and so can only be a session's own.")
-    recipe = recipe_of(document, transaction.workspace)
+    hand_id, recipe = new_id("hand"), recipe_of(document, transaction.workspace)
     await transaction.connection.execute(
         SQL["add_hand"],
-        *(new_id("hand"), transaction.workspace, session, name, position, environment["id"]),
+        *(hand_id, transaction.workspace, session, name, position, until, environment["id"]),
         *(dumps(document["description"]), dumps(document["config"]["networking"]), dumps(recipe), recipe.key),
         dumps(document.get("wakeful", {}).get("tools", [])),
     )
+    return hand_id
 
 
 async def find(caller: Caller, session: Record, name: str) -> Record:

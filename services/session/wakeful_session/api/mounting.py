@@ -49,10 +49,14 @@ async def add_skills(transaction: Transaction, session: int, agent: Json) -> Non
             if first["skill_id"] != version["skill_id"]:
                 raise InvalidRequest(f"agent: two skills are named {name}.")
             owners.append(owner_id)
-    for name, (version, owners) in mounted.items():
-        document = loads(version["document"]) | {"mount_path": f"{SKILLS}/{name}", "agent_ids": owners}
-        copy_id = await _copy_file(transaction, version["file_id"], "skill", session)
-        await _insert(transaction, session, "skill", document, file_id=copy_id)
+    for version, owners in mounted.values():
+        await add_skill(transaction, session, loads(version["document"]), version["file_id"], owners)
+
+
+async def add_skill(transaction: Transaction, session: int, skill: Json, file_id: str, owners: list[str]) -> None:
+    document = skill | {"mount_path": f"{SKILLS}/{skill['name']}", "agent_ids": owners}
+    copy_id = await _copy_file(transaction, file_id, "skill", session)
+    await _insert(transaction, session, "skill", document, file_id=copy_id)
 
 
 def check_can_read_skills(agent: Json) -> None:

@@ -152,24 +152,7 @@ async def create_session(caller: Caller, body: SessionCreate) -> Response:
 async def create(transaction: Transaction, body: SessionCreate, initial_events: list[events.Entry]) -> Json:
     agent_id, version, agent, is_own = await agent_for(transaction, body.agent)
     environment = await ENVIRONMENTS.lock_unarchived(transaction, body.environment_id, "SHARE")
-    template = loads(environment["document"])
-    check_fit(template, agent, {each.type for each in body.resources or ()})
-    for vault_id in body.vault_ids or ():
-        await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
-    session = await SESSIONS.insert(
-        transaction,
-        new_id("sesn"),
-        body.applied_to({"title": None, "metadata": {}}),
-        agent_id=agent_id,
-        agent_version=version,
-        own_agent=dumps(agent) if is_own else None,
-        budget=budgets.of_new_session(transaction.settings, body.budget),
-        environment_id=body.environment_id,
-        networking=dumps(networking_of(template)),
-        is_self_hosted=is_self_hosted(template),
-        vault_ids=body.vault_ids or [],
-        thread_id=new_id("sthr"),
-    )
+    session = await insert(transaction, body, (agent_id, version, agent, is_own), environment, new_id("sthr"))
     if session["is_self_hosted"] and body.wakeful.hands:
         raise InvalidRequest("wakeful.hands: a self-hosted session's only hand is its worker.")
     if session["is_self_hosted"]:
@@ -185,6 +168,35 @@ async def create(transaction: Transaction, body: SessionCreate, initial_events: 
         session = await SESSIONS.reread(transaction, session["id"])
         await sending.send(transaction, session, initial_events, "initial_events", is_unwatched=True)
     return render(await SESSIONS.reread(transaction, session["id"]))
+
+
+async def insert(
+    transaction: Transaction,
+    body: SessionCreate,
+    chosen: tuple[str, int, Json, bool],
+    environment: Record,
+    thread_id: str,
+) -> Record:
+    """Only its row. `chosen` is what `agent_for` returns."""
+    agent_id, version, agent, is_own = chosen
+    template = loads(environment["document"])
+    check_fit(template, agent, {each.type for each in body.resources or ()})
+    for vault_id in body.vault_ids or ():
+        await VAULTS.lock_unarchived(transaction, vault_id, "SHARE")
+    return await SESSIONS.insert(
+        transaction,
+        new_id("sesn"),
+        body.applied_to({"title": None, "metadata": {}}),
+        agent_id=agent_id,
+        agent_version=version,
+        own_agent=dumps(agent) if is_own else None,
+        budget=budgets.of_new_session(transaction.settings, body.budget),
+        environment_id=body.environment_id,
+        networking=dumps(networking_of(template)),
+        is_self_hosted=is_self_hosted(template),
+        vault_ids=body.vault_ids or [],
+        thread_id=thread_id,
+    )
 
 
 async def agent_for(

@@ -20,6 +20,7 @@ class Skill(NamedTuple):
     name: str
     description: str
     archive: bytes  # with one folder, which has its name
+    size: int  # unpacked
 
 
 def pack(parts: list[tuple[str, BinaryIO]]) -> Skill:
@@ -62,7 +63,7 @@ def _packed(files: dict[tuple[str, ...], bytes]) -> Skill:
             member = zipfile.ZipInfo("/".join((name, *(("SKILL.md",) if path == main else path[len(main) - 1 :]))))
             member.external_attr = (stat.S_IFREG | 0o755) << 16  # Loose files and Windows' zips have no modes.
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return Skill(name, description, buffer.getvalue())
+    return Skill(name, description, buffer.getvalue(), sum(map(len, files.values())))
 
 
 def _members(file: BinaryIO) -> Iterator[tuple[str, BinaryIO]]:

@@ -1,6 +1,9 @@
 -- name: add_hand
-INSERT INTO hands (id, workspace, holder, name, held_from, environment_id, description, networking, recipe, recipe_key, tools)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
+INSERT INTO hands (
+    id, workspace, holder, name, held_from, held_until,
+    environment_id, description, networking, recipe, recipe_key, tools
+)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12);
 
 -- name: copy_hand
 -- The hand $1 as a new row $2, without its box or its files.

@@ -1,4 +1,4 @@
-"""The stored form of a checkpoint, format 1: the JSON that `hand/snapshot.py` describes, in Zstandard. No I/O here."""
+"""The stored form of a checkpoint, format 1: the JSON that the hand's `snapshot.py` describes, in Zstandard."""
 
 import re
 import stat
