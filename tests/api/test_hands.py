@@ -138,6 +138,8 @@ def test_no_hand_is_swapped_under_a_call_that_waits_for_confirmation_and_a_stopp
     with pytest.raises(InvalidRequest, match="while a call waits for confirmation"):
         client.pass_hand(giver, "main", taker.id)
     taker.turn({"type": "user.interrupt"})
+    client.provision(taker.id)  # The call may have begun to warm one.
+    client.release(taker.id)
     client.pass_hand(giver, "main", taker.id)
     model.inject(Reply(call("bash", command="ls")))
     taker.turn(confirm(only("agent.tool_use", taker.turn("Again"))[0]))

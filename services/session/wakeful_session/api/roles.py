@@ -24,6 +24,8 @@ _POLLING = {
     ("GET", "/v1/environments/{environment_id}"),
     *(("GET", _WORK + suffix) for suffix in ("", "/poll", "/stats", "/{work_id}")),
 }
+# A poll takes work and gives a token that can write. An export holds every file of the sandboxes.
+_MORE_THAN_READING = (f"{_WORK}/poll", f"{_SESSION}/export")
 _RESULT_TYPES = {"user.tool_result", "user.custom_tool_result"}
 
 
@@ -32,8 +34,7 @@ def check(role: str, method: str, route: str) -> None:
         "operator": True,
         "admin": not route.startswith(WORKSPACE_ROUTES),
         "member": not route.startswith(_ADMIN_ROUTES),
-        # A poll takes work, and gives a token that can write.
-        "read_only": method == "GET" and not route.startswith(_ADMIN_ROUTES) and route != f"{_WORK}/poll",
+        "read_only": method == "GET" and not route.startswith(_ADMIN_ROUTES) and route not in _MORE_THAN_READING,
         "environment": (method, route) in _SERVING or (method, route) in _POLLING,
         "worker": (method, route) in _SERVING or route.startswith(_MEMORIES),
     }
