@@ -67,7 +67,10 @@ class Coordinator(Body):
 
 
 Multiagent = Annotated[
-    Coordinator | None, unsupported_types({"multiagent_20261001": "`multiagent_20261001`. Use `coordinator`"})
+    Coordinator | None,
+    unsupported_types(
+        {"multiagent_20261001": "`multiagent_20261001`, with its workflows and advisors. Use `coordinator`"}
+    ),
 ]
 
 
