@@ -16,7 +16,7 @@ def name_and_description(text: str, folder: str) -> tuple[str, str]:
         raise ValueError("SKILL.md must begin with front matter, between two lines of `---`")
     try:
         fields = yaml.load(found[1], yaml.BaseLoader)  # Every value stays text.
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:  # The last two: a bad `\U` escape.
         raise ValueError(f"the front matter of SKILL.md is not YAML: {' '.join(str(error).split())[:300]}") from None
     name, description = (
         (fields.get("name", folder), fields.get("description")) if isinstance(fields, dict) else ("", "")

@@ -67,6 +67,8 @@ def test_a_skill_is_the_same_however_it_was_saved(official, form, files):
         (loose({"report/SKILL.md": "# Report"}), "must begin with front matter"),
         (loose({"report/SKILL.md": TEXT.encode("utf-16")}), "not UTF-8"),
         (loose({"report/SKILL.md": TEXT.replace("Writes", "Use: for")}), "is not YAML"),
+        (loose({"report/SKILL.md": '---\ndescription: "\\UFFFFFFFF"\n---\n'}), "is not YAML"),
+        (loose({"report/SKILL.md": '---\ndescription: "\\U00110000"\n---\n'}), "is not YAML"),
         (loose({"report/SKILL.md": TEXT.replace("name: report", "name: ../x")}), "lower-case letters"),
     ],
 )
