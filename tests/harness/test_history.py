@@ -127,7 +127,7 @@ def test_case_16_key_order_and_large_numbers_survive_the_log(chat, model):
 @pytest.mark.slow
 def test_case_17_storage_grows_by_the_new_content_alone(chat, wakeful):
     step = Reply(call("bash", command="head -c 3750 /dev/urandom | base64 -w0"))
-    session = chat(lambda request: step if 0 < request.turn <= 100 else DONE)
+    session = chat(lambda request: step if 0 < request.turn <= 100 else DONE, wakeful={"compact_at_tokens": 10**6})
     session.turn("word " * 160_000)
     size = "SELECT sum(octet_length(body)) FROM events JOIN sessions ON key = session WHERE sessions.id = $1"
     before = sql(wakeful, size, session.id)[0][0]

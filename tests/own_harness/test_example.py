@@ -26,8 +26,7 @@ def start_harness(wakeful, model, stack):
         settings |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "not-a-real-key"}
         process = subprocess.Popen([sys.executable, EXAMPLE], env=os.environ | settings)
         stack.callback(process.wait, 10)
-        stack.callback(process.send_signal, signal.SIGCONT)
-        stack.callback(process.send_signal, signal.SIGINT)
+        stack.callback(process.kill)  # In a background job, it would ignore SIGINT.
         return process
 
     return start

@@ -15,6 +15,7 @@ from tests.support import box_of, eventually, only, sql
 from tests.vault.outside import API
 from wakeful import Conflict
 from wakeful.testing import Reply, call
+from wakeful_sandbox.hand.results import READ_ONLY_FOLDERS, SAVED_FOLDERS
 
 DONE = Reply("Done")
 
@@ -239,7 +240,9 @@ def test_case_30_a_sweep_removes_this_installations_orphans_and_nothing_else(sit
     assert len(site.boxes(wakeful)) == 6 + 8 + 2
     assert [box.bash("pwd").text for box in (*boxes[6:12], neighbour)] == ["/tmp\n"] * 7
     if site.engine:
-        assert len(site.engine.api.volumes(site.label(wakeful))["Volumes"]) == 5 * 16
+        assert (
+            len(site.engine.api.volumes(site.label(wakeful))["Volumes"]) == len(SAVED_FOLDERS + READ_ONLY_FOLDERS) * 16
+        )
         assert site.engine.api.inspect_container(stranger)
 
 
