@@ -152,3 +152,16 @@ def test_a_job_keeps_its_sandbox_and_runs_once_through_a_crash(install, chat, mo
     wakeful.add("harness")
     session.until()
     assert (model.requests[-1].text.splitlines()[1:], session.bash("cat f")) == (["built"], "x\n")
+
+
+def test_a_long_wait_does_not_release_the_sandbox_of_a_job_that_is_just_starting(chat):
+    starting = Reply(call("job", command="cat /proc/$(cat pid)/comm"), call("wait", seconds=3600))
+    session = chat([starting, DONE], wakeful=OPTIONS)
+    session.bash("sleep 600 & echo $! > pid")
+    session.turn("Go")
+    (result,) = session.log("job.tool_result")
+    assert (result.text, session.log("sandbox.replaced"), session.bash("cat /proc/$(cat pid)/comm")) == (
+        "sleep\n",
+        [],
+        "sleep\n",
+    )

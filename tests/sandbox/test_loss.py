@@ -64,9 +64,9 @@ def test_a_box_that_runs_out_of_memory_says_so(site):
     box = site.box(resources={"memory_mb": 64})
     box.bash("touch kept")
     result = box.bash("head -c 200M /dev/zero > /dev/shm/fill")
-    for _ in range(20):  # The kernel takes the commands first, though that frees nothing.
+    for number in range(20):  # The kernel takes the commands first, so the hand itself must ask for more.
         if not result.notice:
-            result = box.bash("head -c 200M /dev/zero >> /dev/shm/fill")
+            result = box.use("write", file_path=f"/dev/shm/{number}", content="x" * 8_000_000)
     assert "ran out of memory" in result.notice
     assert box.bash("ls").text == "kept\n"
 

@@ -40,7 +40,9 @@ class Tools:
         if effect.kind == "list":
             return _patiently(lambda: self.vault.list_mcp_tools(lease.session_id, thread.agent_id, effect.id))
         if effect.kind == "release":
-            return self._release([hand.id for hand in session.hands])
+            # A job may not have reached its hand yet, which would then not know that it is in use.
+            with_jobs = {job.hand for job in state.side_calls("job")}
+            return self._release([hand.id for hand in session.hands if hand.name not in with_jobs])
         call = _as_sent(state.calls[effect.id], lease, session, state, thread)
         call.first_attempt = first_attempt
         if state.calls[effect.id].hand and not call.hand_id:
