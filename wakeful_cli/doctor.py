@@ -15,7 +15,7 @@ from wakeful.events import text_content
 from wakeful.settings import Settings, load_settings
 from wakeful_cli.compose import EVERY_SERVICE, running, vault_database_url
 from wakeful_cli.lifetime import run_until_signalled
-from wakeful_cli.run import has_server
+from wakeful_cli.run import has_server, interrupt
 from wakeful_cli.terminal import Terminal
 from wakeful_session import embedded
 from wakeful_vault_proxy.secrets import ROOT, Secrets
@@ -152,13 +152,8 @@ async def _trial_session(client: AsyncWakeful, model: str) -> AsyncIterator[str]
 
 
 async def _remove(client: AsyncWakeful, session_id: str) -> None:
-    await client.emit_event(session_id, {"type": "user.interrupt"})
-    try:
-        async with asyncio.timeout(15):
-            while (await client.get_session(session_id)).status != "idle":
-                await asyncio.sleep(0.05)
-    except TimeoutError:
-        raise SetupError(f"No harness has stopped the trial session {session_id}. Check that one runs.") from None
+    if not await interrupt(client, session_id):
+        raise SetupError(f"No harness has stopped the trial session {session_id}. Check that one runs.")
     await client.request("DELETE", f"/v1/sessions/{session_id}")
 
 

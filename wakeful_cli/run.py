@@ -69,13 +69,17 @@ async def _run(settings: Settings, task: str, agent: Json, budget: Json | None) 
                     is_stuck = extras.progress and extras.progress["stage"] != "finished"
                     return 0 if event.data["stop_reason"]["type"] == "end_turn" and not is_stuck else 1
         except BaseException:  # Ctrl-C, or an output that has been closed.
-            await _interrupt(client, session_id, terminal)
+            # Otherwise the agent would go on, and spend, with nobody watching.
+            if await interrupt(client, session_id):
+                terminal.say("Interrupted.", "yellow")
+            else:
+                terminal.say(f"The server did not confirm the interrupt. Check on session {session_id}.", "red")
             raise
     return 1
 
 
-async def _interrupt(client: AsyncWakeful, session_id: str, terminal: Terminal) -> None:
-    """Otherwise the agent would go on, and spend, with nobody watching."""
+async def interrupt(client: AsyncWakeful, session_id: str) -> bool:
+    """Whether the session came to rest in time."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_INTERRUPT_SECONDS):
             await client.emit_event(session_id, {"type": "user.interrupt"})
@@ -83,8 +87,8 @@ async def _interrupt(client: AsyncWakeful, session_id: str, terminal: Terminal) 
                 await asyncio.sleep(0.05)
                 if not session.wakeful.queued_events:  # The interrupt overtook our message, which now runs.
                     await client.emit_event(session_id, {"type": "user.interrupt"})
-            return terminal.say("Interrupted.", "yellow")
-    return terminal.say(f"The server did not confirm the interrupt. Check on session {session_id}.", "red")
+            return True
+    return False
 
 
 @asynccontextmanager

@@ -23,6 +23,7 @@ CREATE TABLE spending (
 );
 
 -- append_v1, with threads and cost.
+DROP FUNCTION append_v1;
 CREATE FUNCTION append_v2(
     session_id text, held_epoch bigint, seen_revision bigint,
     ids text[], types text[], bodies bytea[], threads text[], are_shared boolean[], concerns_harness boolean,
