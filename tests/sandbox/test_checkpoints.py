@@ -139,8 +139,6 @@ def test_a_time_out_of_range_does_not_keep_anything_from_being_saved(box):
 
 def test_a_device_file_is_named_and_the_rest_is_saved(box):
     result = box.bash("echo a > a; mknod whiteout c 0 0")  # As in an image's layer. It takes no privilege.
-    if "mknod:" in result.text:
-        pytest.skip("This file system has no whiteouts.")
     assert "NOT SAVED: /workspace/whiteout. Cause: device files" in result.text
     assert box.fork().bash("ls").text == "a\n"
 
