@@ -73,6 +73,23 @@ unpack() {
     for deb in "$folder"/*.deb; do dpkg-deb -x "$deb" "$folder"; done
 }
 
+# A folder under $tools, and packages from conda-forge.
+need_conda() {
+    local folder="$tools/$1"
+    PATH="$PATH:$folder/bin"
+    [ -e "$folder/.complete" ] && return
+    echo "Installing ${*:2} from conda-forge in $folder..." >&2
+    rm -rf "$folder"
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${@:2}" >&2
+    else
+        uv run --quiet --no-project --with py-rattler python -c 'import asyncio, os, sys, rattler
+asyncio.run(rattler.install(asyncio.run(rattler.solve(["conda-forge"], sys.argv[2:])), sys.argv[1]))
+os._exit(0)' "$folder" "${@:2}"
+    fi
+    touch "$folder/.complete"
+}
+
 # An engine for tests and benchmarks to start, with gVisor, and a small image that comes from no registry.
 need_docker() {
     "$tools/docker/usr/sbin/dockerd" --version >/dev/null 2>&1 || unpack docker docker.io containerd runc runsc tini
