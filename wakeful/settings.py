@@ -1,6 +1,7 @@
 """The `WAKEFUL_*` variables, and the secrets that are generated when they are not set."""
 
 import os
+import re
 import secrets
 import tempfile
 from enum import StrEnum, auto
@@ -75,6 +76,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     internal_token: SecretStr | None = None
     url: str = "http://127.0.0.1:8420"
+    preview_domain: str | None = None
     session_url: str | None = None
     sandbox_url: str | None = None
     vault_proxy_url: str | None = None
@@ -139,6 +141,14 @@ class Settings(BaseSettings):
         if url:
             host_and_port(url)
         return url and url.rstrip("/")
+
+    @field_validator("preview_domain")
+    @classmethod
+    def _bare_domain(cls, text: str | None) -> str | None:
+        domain = text and text.lower().removeprefix("*.")
+        if domain and not re.fullmatch(r"([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?", domain):
+            raise ValueError("write a domain such as preview.example.net, with no scheme or path")
+        return domain
 
     @field_validator("package_mirrors")
     @classmethod

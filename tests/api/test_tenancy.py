@@ -113,6 +113,7 @@ BODIES = {
     "read": {"epoch": 1},
     "append": {"epoch": 1, "revision": 0, "step": {"type": "take"}},
     "run": {"epoch": 1, "call_id": "sevt_any"},
+    "previews": {"port": 8000},
     "pass": {"session_id": "sesn_any"},
     "resources": {"type": "file", "file_id": "file_any"},
     "memories": {"path": "/b", "content": "x"},
@@ -254,7 +255,7 @@ def test_each_role_is_held_to_its_routes(wakeful, http, stack):
     assert permitted("member") == member
     assert permitted("read_only") == {
         (method, path) for method, path in member if method == "GET" and not path.endswith(("poll", "export"))
-    }
+    } | {("POST", "/v1/console/links")}
     beyond_work = {(method, path) for method, path in permitted("environment") if "}/work" not in path}
     assert (len(beyond_work), beyond_work - permitted("read_only")) == (
         8,

@@ -42,6 +42,9 @@ class Keys:
         )
 
     async def look_up(self, key: str, workspace_id: str | None) -> Record | None:
+        return await self.look_up_hash(sha256(key), workspace_id)
+
+    async def look_up_hash(self, key_sha256: bytes, workspace_id: str | None) -> Record | None:
         """The key and the workspace that it acts in: its own or, for the operator's, the one named."""
         return await self._database.fetchrow(
             """
@@ -54,7 +57,7 @@ class Keys:
             )
             WHERE sha256 = $1 AND archived_at IS NULL
             """,
-            sha256(key),
+            key_sha256,
             workspace_id,
         )
 

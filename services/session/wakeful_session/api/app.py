@@ -47,6 +47,7 @@ from wakeful_session.api import (
 from wakeful_session.api.caller import Backstage, Peers
 from wakeful_session.api.exports import routes as exports
 from wakeful_session.api.own_harness import routes as own_harness
+from wakeful_session.console import site
 from wakeful_session.service import Sessions
 
 
@@ -89,6 +90,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         own_harness,
     ):
         app.include_router(module.router)
+    site.install(app)
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:

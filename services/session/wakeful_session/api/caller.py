@@ -21,6 +21,7 @@ from wakeful.jsontext import dumps, loads, loads_untrusted
 from wakeful.settings import Settings
 from wakeful_session import idempotency
 from wakeful_session.api import roles
+from wakeful_session.console import browsers
 from wakeful_session.log import Event, Write
 from wakeful_session.service import Sessions
 
@@ -219,13 +220,17 @@ async def admit(
 async def _authenticate(request: HTTPConnection) -> Record:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     offered = request.headers.get("x-api-key") or (bearer.strip() if scheme.lower() == "bearer" else "")
-    if not offered:
-        raise AuthenticationFailed("x-api-key: send the key in this header, or as `Authorization: Bearer`.")
     workspace_id = request.headers.get("anthropic-workspace-id")
     sessions: Sessions = request.app.state.sessions
-    key = await sessions.keys.look_up(offered, workspace_id)
+    if offered:
+        key = await sessions.keys.look_up(offered, workspace_id)
+    elif browsers.PROOF_HEADER in request.headers:
+        grant = await browsers.signed_in(request)
+        key = await sessions.keys.look_up_hash(grant.key_sha256, workspace_id or grant.workspace_id)
+    else:
+        raise AuthenticationFailed("x-api-key: send the key in this header, or as `Authorization: Bearer`.")
     if key is None:
-        raise AuthenticationFailed("The API key is not valid.")
+        raise AuthenticationFailed("The API key is not valid." if offered else browsers.ENDED)
     if workspace_id not in (None, key["id"]):
         raise PermissionDenied("anthropic-workspace-id: the key cannot act in this workspace.")
     return key

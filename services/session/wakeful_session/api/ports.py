@@ -4,7 +4,7 @@ Binary messages carry the bytes. An empty one ends its direction, as a half-clos
 """
 
 import asyncio
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
@@ -12,7 +12,7 @@ from wakeful.contracts.sandbox import Port
 from wakeful.errors import InvalidRequest, Unavailable
 from wakeful.tasks import cancel_all
 from wakeful_session.api import hands
-from wakeful_session.api.caller import admit, caller_of
+from wakeful_session.api.caller import Caller, admit, caller_of
 from wakeful_session.api.resources import SESSIONS
 
 router = APIRouter()
@@ -29,13 +29,8 @@ async def forward_port(socket: WebSocket, session_id: str, hand_name: str, port:
     hand = await hands.find(caller, await SESSIONS.get(caller, session_id), hand_name)
     if not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 2**16):
         raise InvalidRequest("port: must be a number from 1 to 65535.")
-    reader, writer = await socket.app.state.peers.ports(Port(hand["id"], int(port)))
+    reader, writer = await connect(caller, hand["id"], int(port))
     with closing(writer):
-        refusal = await reader.readline()
-        if not refusal:
-            raise Unavailable("The sandbox cannot be reached.")
-        if refusal != b"\n":
-            raise InvalidRequest(refusal.decode().strip())
         await socket.accept()
         carrying = asyncio.create_task(_carry(socket, reader, writer))
         with caller.sessions.keys.watching(caller.key["sha256"], carrying.cancel):
@@ -45,6 +40,19 @@ async def forward_port(socket: WebSocket, session_id: str, hand_name: str, port:
                 await cancel_all([carrying])
         with suppress(RuntimeError, WebSocketDisconnect):  # The client may have closed it.
             await socket.close()
+
+
+async def connect(caller: Caller, hand_id: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    reader, writer = await caller.backstage.peers.ports(Port(hand_id, port))
+    with ExitStack() as unless_connected:
+        unless_connected.callback(writer.close)
+        refusal = await reader.readline()
+        if not refusal:
+            raise Unavailable("The sandbox cannot be reached.")
+        if refusal != b"\n":
+            raise InvalidRequest(refusal.decode().strip())
+        unless_connected.pop_all()
+    return reader, writer
 
 
 async def _carry(socket: WebSocket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

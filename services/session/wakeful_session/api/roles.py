@@ -10,6 +10,7 @@ from wakeful.jsontext import loads
 
 WORKSPACE_ROUTES = "/v1/wakeful/workspaces"
 KEY_ROUTES = "/v1/wakeful/keys"
+LINK_ROUTE, SIGN_IN_ROUTE, MARKDOWN_ROUTE = "/v1/console/links", "/console/sign-in", "/console/markdown"
 
 _ADMIN_ROUTES = (WORKSPACE_ROUTES, KEY_ROUTES, "/v1/organizations/webhooks")
 _SESSION, _WORK = "/v1/sessions/{session_id}", "/v1/environments/{environment_id}/work"
@@ -26,15 +27,17 @@ _POLLING = {
 }
 # A poll takes work and gives a token that can write. An export holds every file of the sandboxes.
 _MORE_THAN_READING = (f"{_WORK}/poll", f"{_SESSION}/export")
+_ONLY_READING = (LINK_ROUTE, SIGN_IN_ROUTE, MARKDOWN_ROUTE)  # though they are POSTs
 _RESULT_TYPES = {"user.tool_result", "user.custom_tool_result"}
 
 
 def check(role: str, method: str, route: str) -> None:
+    reads = (method == "GET" and route not in _MORE_THAN_READING) or route in _ONLY_READING
     allowed = {
         "operator": True,
         "admin": not route.startswith(WORKSPACE_ROUTES),
         "member": not route.startswith(_ADMIN_ROUTES),
-        "read_only": method == "GET" and not route.startswith(_ADMIN_ROUTES) and route not in _MORE_THAN_READING,
+        "read_only": reads and not route.startswith(_ADMIN_ROUTES),
         "environment": (method, route) in _SERVING or (method, route) in _POLLING,
         "worker": (method, route) in _SERVING or route.startswith(_MEMORIES),
     }
