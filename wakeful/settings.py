@@ -6,16 +6,19 @@ import secrets
 import tempfile
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from wakeful.errors import SetupError
 from wakeful.hosts import PACKAGE_MANAGERS, host_and_port
 
 SecretName = Literal["api_key", "internal_token", "encryption_key"]
+_SchedulingField = Literal[
+    "affinity", "imagePullSecrets", "nodeSelector", "priorityClassName", "tolerations", "topologySpreadConstraints"
+]
 
 # Marks Wakeful's own secrets, so that one is never sent to the model provider by mistake.
 SECRET_PREFIX = "wk_"
@@ -98,6 +101,14 @@ class Settings(BaseSettings):
     docker_build_network: str | None = None
     docker_runtime: str | None = None
     docker_allowed_images: str = "docker.io/* ghcr.io/* quay.io/* mcr.microsoft.com/* public.ecr.aws/*"
+    kubernetes_image: str | None = None
+    kubernetes_namespace: str = "wakeful-sandboxes"
+    kubernetes_runtime_class: str | None = None
+    kubernetes_request_cpus: float = Field(default=0.05, ge=0.001)
+    kubernetes_request_memory_mb: int = Field(default=256, ge=1)
+    kubernetes_scheduling: dict[_SchedulingField, Any] = {}
+    kubernetes_start_seconds: float = Field(default=600, gt=0)
+    kubernetes_probe_port: int = Field(default=8422, ge=0, le=65535)
     package_mirrors: str = ""
     model_provider: Literal["anthropic", "bedrock", "vertex", "foundry", "compatible"] = "anthropic"
     model_api_key: SecretStr | None = None
@@ -221,9 +232,21 @@ class Settings(BaseSettings):
         return saved.read_text().strip()
 
 
+def _secret_folders() -> list[Path] | None:
+    """A file in one of them is named as a variable, and holds its value. Each mounted secret is a folder."""
+    if not (root := os.environ.get("WAKEFUL_SECRETS_DIR")):
+        return None
+    if not Path(root).is_dir():
+        raise SetupError(f"WAKEFUL_SECRETS_DIR is not valid: {root} is not a folder.")
+    return [Path(root), *(each for each in sorted(Path(root).iterdir()) if each.is_dir())]
+
+
 def load_settings() -> Settings:
     try:
-        return Settings()
+        return Settings(_secrets_dir=_secret_folders())  # type: ignore[call-arg]
+    except SettingsError as invalid:
+        field = str(invalid).split('"')[1]
+        raise SetupError(f"WAKEFUL_{field.upper()} is not valid: {invalid.__cause__}.") from None
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ")

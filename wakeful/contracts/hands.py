@@ -142,6 +142,16 @@ class HandRecords(Protocol):
 
     async def wanted_recipes(self, keys: list[str]) -> list[str]: ...
 
+    async def has_template(self, name: str) -> bool: ...
+
+    async def save_template(self, hand_id: str, name: str, hashes: list[bytes]) -> None:
+        """Keeps these blobs, in this order, while the hand's recipe is wanted. Raises `LeaseLost` or `Conflict`."""
+
+    async def read_template(self, name: str, page: int) -> list[bytes]:
+        """Its next few blobs. None past its end."""
+
+    async def prune_templates(self) -> None: ...
+
     async def store_blobs(self, hand_id: str, blobs: list[Blob]) -> None:
         """They are kept for an hour, and for good once a checkpoint names them."""
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from wakeful.errors import Unavailable
 from wakeful.settings import Settings
+from wakeful.tasks import cancel_all, start_in, until_available
 from wakeful_sandbox.backends import Backend, BoxFailed, Limits
 from wakeful_sandbox.link import Link, first_dial
 
@@ -33,7 +34,9 @@ class Kind(NamedTuple):
 @dataclass
 class _Pool:
     is_permanent: bool = False
+    has_failed: bool = False
     taken_at: float = 0
+    starting: set[asyncio.Task[None]] = field(default_factory=set)
     spares: deque[Link] = field(default_factory=deque)
 
 
@@ -60,13 +63,8 @@ class Boxes:
     async def unused(self, kind: Kind) -> AsyncIterator[Link]:
         """A box that has served nobody. Unless a hand has it by the exit, the next sweep removes it."""
         pool = self._pools.get(kind, _Pool())
-        link = None
-        while pool.spares and not link:
-            link = pool.spares.popleft()
-            if link.wire.closed:
-                self.unassigned.discard(link.box_id)
-                link = None
-        link = link or await self._start(kind)
+        self._drop_dead(pool)
+        link = pool.spares.popleft() if pool.spares else await self._start(kind)
         pool.taken_at = time.monotonic()
         self._pools[kind] = self._pools.pop(kind, pool)  # The most recently used come last.
         try:
@@ -84,18 +82,30 @@ class Boxes:
         now = time.monotonic()
         for kind, pool in list(self._pools.items()):
             is_stale = now - pool.taken_at > self._settings.sandbox_idle_seconds or len(self._pools) > _MAX_POOLED_KINDS
-            if is_stale and not pool.is_permanent:
-                self._drain(kind)
-            elif len(pool.spares) < self._settings.sandbox_pool and now - pool.taken_at > _REFILL_AFTER_SECONDS:
-                try:
-                    pool.spares.append(await self._start(kind))
-                except BoxFailed as failure:  # The next session to ask gets the reason.
-                    logger.warning("The warm pool cannot start a sandbox: %s", failure)
+            if pool.has_failed or (is_stale and not pool.is_permanent):
+                if not pool.starting:
                     self._drain(kind)
+            elif now - pool.taken_at > _REFILL_AFTER_SECONDS:
+                self._drop_dead(pool)
+                for _ in range(self._settings.sandbox_pool - len(pool.spares) - len(pool.starting)):
+                    start_in(pool.starting, self._add_spare(kind, pool))
 
     async def close(self) -> None:
+        await cancel_all(task for pool in self._pools.values() for task in pool.starting)
         spares = [link for kind in list(self._pools) for link in self._drain(kind)]
         await asyncio.gather(*(self._discard(link.backend, link.box_id) for link in spares))
+
+    async def _add_spare(self, kind: Kind, pool: _Pool) -> None:
+        try:
+            pool.spares.append(await until_available(lambda: self._start(kind), warn_after=0))
+        except BoxFailed as failure:  # The next session to ask gets the reason.
+            logger.warning("The warm pool cannot start a sandbox: %s", failure)
+            pool.has_failed = True
+
+    def _drop_dead(self, pool: _Pool) -> None:
+        for link in [link for link in pool.spares if link.wire.closed]:
+            pool.spares.remove(link)
+            self.unassigned.discard(link.box_id)
 
     def _drain(self, kind: Kind) -> deque[Link]:
         spares = self._pools.pop(kind).spares
@@ -113,6 +123,7 @@ class Boxes:
         creating = asyncio.ensure_future(kind.backend.create(box_id, kind.template, kind.limits))
         try:
             await asyncio.shield(creating)
+            await kind.backend.until_started(box_id, kind.template)
             return await first_dial(kind.backend, box_id)
         except BaseException:
             await asyncio.gather(creating, return_exceptions=True)  # It must be there to be destroyed.

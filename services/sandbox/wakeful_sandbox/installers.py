@@ -17,6 +17,7 @@ _TOOLCHAINS = {
     "gem": "ruby ruby-dev",
     "go": "golang-go",
 }
+_TOOLCHAIN_HINTS = {"cargo": "cargo-web", "gem": "ruby-dev", "go": "golang-go"}
 _APT_INSTALL = "DEBIAN_FRONTEND=noninteractive HOME=/root apt-get install --yes --no-install-recommends --"
 _APT_HOSTS = r"https?://((deb|security)\.debian\.org|(archive|security|ports)\.ubuntu\.com)"
 
@@ -65,6 +66,22 @@ def as_root(recipe: Recipe, mirrors: dict[str, str]) -> str:
     lines += [f"command -v {program} >/dev/null || {_APT_INSTALL} {names}" for program, names in toolchains.items()]
     lines.append("apt-get clean")
     return _script(lines, finally_=f"chown -R {USER_ID}:{USER_ID} {shlex.join(SAVED_FOLDERS)}")
+
+
+def check_of_image(recipe: Recipe) -> str:
+    """In place of `as_root`, for a backend that has no root: it fails unless the image has all that would install."""
+    checks = [f"command -v {PROGRAMS[manager]} >/dev/null" for manager in _TOOLCHAINS if manager in recipe.packages]
+    if apt := recipe.packages.get("apt"):
+        checks.append(f"plan=$(apt-get --simulate --no-upgrade install -- {shlex.join(apt)} 2>&1)")
+        checks.append('! grep -q "^Inst " <<< "$plan"')
+    wanted = [*(apt or ()), *(_TOOLCHAIN_HINTS[manager] for manager in _TOOLCHAINS if manager in recipe.packages)]
+    base = ["--base", recipe.image] if recipe.image else []
+    command = shlex.join(["wakeful", "build-image", "--push", *base, "REGISTRY/NAME:TAG", *wanted])
+    advice = (
+        "The image lacks system packages, and a pod has no root to install them. "
+        f"Build one that has them, and name it as the environment's `wakeful.image`:\n{command}"
+    )
+    return f"({' && '.join(checks)} || {{ printf '%s\\n' {shlex.quote(advice)}; exit 1; }})" if checks else ""
 
 
 def as_agent(recipe: Recipe) -> str:

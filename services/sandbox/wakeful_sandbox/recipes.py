@@ -1,7 +1,8 @@
 """Checks recipes, and has each prepared once, however many sessions ask for it together."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
 from msgspec.structs import asdict
@@ -9,7 +10,7 @@ from msgspec.structs import asdict
 from wakeful import handoff
 from wakeful.contracts.hands import Origin, Recipe
 from wakeful.contracts.vault_proxy import SandboxSetup, VaultProxy
-from wakeful.errors import InvalidRequest, NotFound
+from wakeful.errors import Conflict, InvalidRequest, LeaseLost, NotFound, TooLarge
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, in_background, until_available
@@ -130,6 +131,17 @@ class _Workshop:
             raise BoxFailed(
                 f"its environment could not be prepared. The output ends:\n{result.text[-_SHOWN_CHARACTERS:]}"
             )
+
+    @asynccontextmanager
+    async def shelve(self, name: str) -> AsyncIterator[Callable[[bytes], Awaitable[None]]]:
+        assert self.origin
+        try:
+            async with self.backend.shelf.writing(name, self.origin.hand_id, 2 * self.limits.disk_mb * 2**20) as write:
+                yield write
+        except LeaseLost:
+            raise _Orphaned(self.origin) from None
+        except (TooLarge, Conflict) as failure:
+            raise BoxFailed(failure.message) from None
 
     async def _setup_for(self, origin: Origin) -> SandboxSetup:
         try:

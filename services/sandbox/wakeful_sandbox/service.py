@@ -29,6 +29,7 @@ from wakeful_sandbox.hand.splice import splice
 from wakeful_sandbox.hand.wire import StreamClosed, message
 from wakeful_sandbox.link import Broken
 from wakeful_sandbox.recipes import Recipes
+from wakeful_sandbox.shelf import Shelf
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ class Sandboxes:
     def __init__(self, peers: Peers, backends: dict[str, Backend]) -> None:
         self._sessions = peers.sessions
         self._settings = peers.settings
+        for backend in backends.values():
+            backend.shelf = Shelf(peers.sessions)
         self._boxes = Boxes(peers.settings)
         self._recipes = Recipes(peers.settings, backends, self._boxes, peers.vault, peers.egress)
         self._attachments = Attachments(peers, self._recipes, self._boxes)
@@ -137,6 +140,8 @@ class Sandboxes:
     async def close(self) -> None:
         await self._stop_making_boxes()
         await self._attachments.close()
+        for backend in self._recipes.backends.values():
+            await backend.stop()
 
     async def _stop_making_boxes(self) -> None:
         await self._jobs.aclose()

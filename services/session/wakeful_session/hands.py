@@ -25,6 +25,7 @@ from wakeful_session import file_store, memories
 from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
 
+_TEMPLATE = "template-"
 _CHAIN_PAGE_BYTES = 4 * 2**20
 _BLOBS_PER_COLLECTION = 2000
 
@@ -79,6 +80,24 @@ class Hands:
 
     async def wanted_recipes(self, keys: list[str]) -> list[str]:
         return [row[0] for row in await self.database.fetch(SQL["wanted_recipes"], keys)]
+
+    async def has_template(self, name: str) -> bool:
+        return bool(await self.database.fetchval(SQL["has_template"], _TEMPLATE + name))
+
+    async def save_template(self, hand_id: str, name: str, hashes: list[bytes]) -> None:
+        async with self.database.transaction() as connection:
+            if not (hand := await connection.fetchrow(SQL["hand"], hand_id)):
+                raise LeaseLost(f"The hand {hand_id} has ended, or has been passed on.")
+            await file_store.hold(connection, hand["workspace"], hashes)
+            await connection.execute(SQL["save_template"], hand_id, _TEMPLATE + name, hashes)
+
+    async def read_template(self, name: str, page: int) -> list[bytes]:
+        return await file_store.page_of(self.database, _TEMPLATE + name, page)
+
+    async def prune_templates(self) -> None:
+        keys = dict(map(tuple, await self.database.fetch(SQL["templates"])))
+        wanted = set(await self.wanted_recipes(list(keys.values())))
+        await self.database.fetch(SQL["remove_templates"], [id for id, key in keys.items() if key not in wanted])
 
     async def store_blobs(self, hand_id: str, blobs: list[Blob]) -> None:
         await self.database.fetch(SQL["store_blobs"], hand_id, *_columns(blobs))

@@ -14,6 +14,7 @@ from wakeful.errors import InvalidRequest, SetupError
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful_sandbox.hand.disk import OUT_OF_DISK
+from wakeful_sandbox.shelf import Shelf
 
 
 class BoxFailed(Exception):
@@ -44,9 +45,14 @@ class Workshop(Protocol):
     async def run(self, box_id: str, script: str) -> None:
         """Runs it with bash in that box, with a way out but no credentials. Raises `BoxFailed`, with its output."""
 
+    def shelve(self, name: str) -> AbstractAsyncContextManager[Callable[[bytes], Awaitable[None]]]:
+        """A function to write an archive with. On exit that is on the backend's `shelf`, while its recipe is used."""
+
 
 class Backend(ABC):
     """Any method raises `Unavailable` when it cannot tell: a box that cannot be reached is not a dead one."""
+
+    shelf: Shelf  # It is lent once the backend has started.
 
     def __init__(self, settings: Settings, installation_id: str) -> None:
         self.settings = settings
@@ -54,6 +60,9 @@ class Backend(ABC):
 
     async def start(self) -> None:  # noqa: B027
         """Raises `SetupError` if it cannot work here."""
+
+    async def stop(self) -> None:  # noqa: B027
+        """Frees what `start` took. Boxes run on."""
 
     async def check(self, recipe: Recipe) -> list[Json]:
         """Raises `InvalidRequest` for what it cannot do. Returns its hands' own tools, if they have no shell."""
@@ -78,6 +87,9 @@ class Backend(ABC):
     @abstractmethod
     async def create(self, box_id: str, template: str, limits: Limits) -> None:
         """Starts a box, which is never started again. Raises `BoxFailed`."""
+
+    async def until_started(self, box_id: str, template: str) -> None:  # noqa: B027
+        """Follows `create`, for what can take long. Unlike that, it is cancelled at shutdown. Raises `BoxFailed`."""
 
     @abstractmethod
     async def connect(self, box_id: str, wire: asyncio.Protocol) -> None:

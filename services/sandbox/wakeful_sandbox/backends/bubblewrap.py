@@ -17,7 +17,7 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ETC_FILES = {
     "passwd": f"{program.ETC_LINES['passwd']}nobody:x:{NOBODY}:{NOBODY}::/:/bin/false\n",
     "group": f"{program.ETC_LINES['group']}nogroup:x:{NOBODY}:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "hosts": program.HOSTS,
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     "gitconfig": program.ETC_LINES["gitconfig"],
 }

@@ -16,6 +16,8 @@ ETC_LINES = {
     "group": f"agent:x:{USER_ID}:\n",
     "gitconfig": "[user]\nname = Agent\nemail = agent@localhost\n[init]\ndefaultBranch = main\n",
 }
+OUR_ACCOUNT = f"^(agent:|[^:]*:[^:]*:{USER_ID}:)"  # The lines of an image's files that those replace.
+HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
 _VARIABLE = "WAKEFUL_HAND"
 # The archive is gone before any command runs, so none can change what the hand imports.

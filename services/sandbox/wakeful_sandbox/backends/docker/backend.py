@@ -22,7 +22,7 @@ from wakeful.contracts.hands import Recipe
 from wakeful.errors import InvalidRequest, SetupError, Unavailable
 from wakeful.jsontext import Json, dumps
 from wakeful_sandbox import installers
-from wakeful_sandbox.backends import Backend, BoxFailed, Limits, Workshop, cause_of_exit, program
+from wakeful_sandbox.backends import Backend, BoxFailed, Limits, Workshop, cause_of_exit, image_names, program
 from wakeful_sandbox.backends.docker import images
 from wakeful_sandbox.backends.docker.engine import Engine
 from wakeful_sandbox.backends.docker.images import LABEL, Images
@@ -79,7 +79,7 @@ class DockerBackend(Backend):
 
     async def check(self, recipe: Recipe) -> list[Json]:
         if recipe.image:
-            images.check_allowed(recipe.image, self.settings)
+            image_names.check_allowed(recipe.image, self.settings)
         for name in self._unenforced():
             if getattr(recipe.resources, name):
                 raise InvalidRequest(f"wakeful.resources.{name}: this server's Docker engine cannot enforce it.")

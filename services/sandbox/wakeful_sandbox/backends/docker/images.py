@@ -1,7 +1,6 @@
 """Gets the image that a recipe starts from, and adds to it the user and the folders that a box needs."""
 
 import asyncio
-import fnmatch
 import hashlib
 import io
 import logging
@@ -14,11 +13,9 @@ from contextlib import contextmanager, suppress
 from importlib.resources import files
 
 from docker import APIClient
-from docker.auth import resolve_repository_name
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
-from wakeful.errors import InvalidRequest
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful_sandbox.backends import BoxFailed, program
@@ -32,25 +29,8 @@ LABEL = "wakeful.installation"
 
 _MAX_ETC_BYTES = 2**20
 _SHOWN_LINES = 30
-# Docker's grammar. A first part with capitals and no dot would be a registry to the engine, but not to its SDK.
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_NAME = re.compile(
-    rf"(?:{_PART}:\d+/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?(?:@sha\d+:[0-9a-f]{{64,128}})?", re.ASCII
-)
 
 Say = Callable[[str], None]
-
-
-def check_allowed(image: str, settings: Settings) -> None:
-    """The engine pulls from outside the proxy, so the operator says where from."""
-    registry = path = None
-    with suppress(DockerException):
-        registry, path = resolve_repository_name(image)
-    if not (registry and _NAME.fullmatch(image)):
-        raise InvalidRequest("wakeful.image: this is not the name of an image.")
-    patterns = settings.docker_allowed_images.replace(",", " ").split()
-    if not any(fnmatch.fnmatchcase(f"{registry}/{path}", pattern) for pattern in patterns):
-        raise InvalidRequest(f"wakeful.image: this server allows only images that match {', '.join(patterns)}.")
 
 
 class Images:
@@ -144,7 +124,7 @@ def lay_out(api: APIClient, container: str) -> None:
         with tarfile.open(fileobj=spool, mode="w") as layer:
             for name, line in program.ETC_LINES.items():
                 lines = _etc_file(api, container, name).splitlines(keepends=True)
-                ours = re.compile(rb"agent:|[^:]*:[^:]*:%d:" % program.USER_ID)
+                ours = re.compile(program.OUR_ACCOUNT.encode())
                 others = b"".join(each for each in lines if not ours.match(each))
                 content = line.encode() + others  # Ours first, so that the image's git settings win.
                 member = tarfile.TarInfo(f"etc/{name}")
