@@ -1,15 +1,17 @@
 """The stored form of a checkpoint, format 1: the JSON that the hand's `snapshot.py` describes, in Zstandard."""
 
+import asyncio
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated
 
 import msgspec
 import zstandard
 from msgspec import Meta, Struct
 
-from wakeful.contracts.hands import OUTPUTS, Output, StoredCheckpoint
+from wakeful.contracts.hands import OUTPUTS, Checkpoint, Output, StoredCheckpoint
+from wakeful.errors import NotFound
 
 MAX_BYTES = 128 * 2**20
 
@@ -76,6 +78,22 @@ class Files:
     def in_order(self) -> dict[str, File]:
         """Parents first. Content counts only if this chain has sent it, or a hash would be a key to others' files."""
         return {path: file for path, file in sorted(self._files.items()) if self._hashes.issuperset(file.chunks)}
+
+
+async def files_at(last: Checkpoint, page_after: Callable[[int], Awaitable[list[StoredCheckpoint]]]) -> dict[str, File]:
+    """`page_after` gives the next checkpoints of its chain after a number."""
+    files, after = Files(), 0
+
+    def add(page: list[StoredCheckpoint]) -> None:
+        for each in page:
+            files.add(each)
+
+    while after < last.number:
+        if not (page := await page_after(after)):
+            raise NotFound(f"The checkpoint {last.id} does not exist.")
+        await asyncio.to_thread(add, page)
+        after = page[-1].number
+    return await asyncio.to_thread(files.in_order)
 
 
 def _fits_its_kind(file: File) -> bool:

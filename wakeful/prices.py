@@ -16,6 +16,8 @@ from wakeful.jsontext import Json
 
 SEARCH_COST = 10_000
 
+_SHARE_OF_WINDOW = 0.75
+
 # Neither is in `genai-prices`. Both are the highest that has been published.
 _FAST_FACTOR = 6
 _GEO_FACTOR = 1.1
@@ -57,8 +59,10 @@ class Prices:
         cost *= _GEO_FACTOR if model["inference_geo"] not in (None, "global") else 1
         return {**usage, "cost": math.ceil(round(cost, 6))}
 
-    def context_window(self, model_id: str) -> int | None:
-        return self._price(model_id, 0).context_window
+    def compact_at(self, model_id: str, chosen: int) -> int:
+        """The size of context, in tokens, at which it is summarised: as chosen, if the model has room for that."""
+        window = self._price(model_id, 0).context_window
+        return int(min(chosen, window * _SHARE_OF_WINDOW) if window else chosen)
 
     def _price(self, model_id: str, prompt_tokens: int) -> Price:
         if model_id in self._overrides:

@@ -134,6 +134,8 @@ def ask(http, key, method, path, ids):
     body = {"json": BODIES.get(path.rpartition("/")[2], {})} if method == "POST" else {}
     if body and path.endswith("{skill_id}/versions"):
         body = {"files": [("files[]", each) for each in loose(PLAIN)]}
+    if path.endswith(("}/files/content", "}/files/diff")):
+        body = {"params": {"path": "/workspace/f"}}
     headers = {"x-api-key": key, "anthropic-beta": BETAS}
     with http.stream(method, path.format_map(ids), headers=headers, **body) as response:
         response.encoding = "latin-1"

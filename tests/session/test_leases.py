@@ -6,7 +6,7 @@ from tests.session.conftest import append, claim, leased_sessions
 from wakeful.contracts.session import Append, Slice
 from wakeful.errors import LeaseLost
 from wakeful.events import entry
-from wakeful_session.leases import PARK_AFTER_CRASHES, SUSPECT_AFTER_CRASHES
+from wakeful_session.leases import PARK_AFTER_CRASHES, SUSPECT_AFTER_CRASHES, TAKEOVER
 
 
 async def test_racing_harnesses_never_share_a_session(service):
@@ -27,7 +27,7 @@ async def test_case_22_an_earlier_owner_cannot_append(service):
     with pytest.raises(LeaseLost):
         await service.append(late)
     assert new.epoch > old.epoch
-    assert (await service.get_session(new)).length == 0
+    assert [each.type for each in await service.get_events(new.session_id, Slice(0, 100))] == [TAKEOVER]
 
 
 async def test_a_released_session_is_claimed_again_only_when_its_timer_is_due(service):
@@ -62,7 +62,7 @@ async def test_a_session_that_keeps_killing_its_harness_is_parked_and_its_neighb
     *_, error, _, _, idle = await service.get_events(poison, Slice(0, 100))
     assert "parked" in error.body["error"]["message"]
     assert idle.body["stop_reason"] == {"type": "retries_exhausted"}
-    assert [each.type for each in await service.get_events(innocent, Slice(0, 100))] == ["model.reply"]
+    assert [each.type for each in await service.get_events(innocent, Slice(0, 100))] == [*[TAKEOVER] * 3, "model.reply"]
 
 
 async def test_crashes_with_progress_between_them_never_park(service):
@@ -71,4 +71,4 @@ async def test_crashes_with_progress_between_them_never_park(service):
         await append(service, lease, entry("model.reply"))
         await service.leases.drop("harness")
         (lease,) = await claim(service)
-    assert (await service.get_session(lease)).length == PARK_AFTER_CRASHES * 2
+    assert (await service.get_session(lease)).length == PARK_AFTER_CRASHES * 4  # A reply and a takeover each time.

@@ -11,7 +11,7 @@ import httpx
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import SetupError
 from wakeful.jsontext import Json
-from wakeful.sdk import operations, transfers, worker
+from wakeful.sdk import operations, transfers, view_operations, worker
 from wakeful.sdk.operations import Call, Listing, Outcome, Request
 from wakeful.sdk.turn import Handler
 
@@ -139,6 +139,16 @@ class Wakeful:
     add_hand = _blocking(operations.add_hand)
     pass_hand = _blocking(operations.pass_hand)
     release = _blocking(operations.release)
+    list_files = _iterable(view_operations.list_files)
+    read_file = _blocking(view_operations.read_file)
+    download_file = _blocking(view_operations.download_file)
+    download_archive = _blocking(view_operations.download_archive)
+    list_changes = _iterable(view_operations.list_changes)
+    diff_file = _blocking(view_operations.diff_file)
+    get_fleet = _blocking(view_operations.get_fleet)
+    get_activity = _blocking(view_operations.get_activity)
+    get_timeline = _blocking(view_operations.get_timeline)
+    get_identity = _blocking(view_operations.get_identity)
     request = _blocking(operations.request)
 
     @contextmanager
@@ -193,6 +203,16 @@ class AsyncWakeful:
     add_hand = _awaitable(operations.add_hand)
     pass_hand = _awaitable(operations.pass_hand)
     release = _awaitable(operations.release)
+    list_files = _async_iterable(view_operations.list_files)
+    read_file = _awaitable(view_operations.read_file)
+    download_file = _awaitable(view_operations.download_file)
+    download_archive = _awaitable(view_operations.download_archive)
+    list_changes = _async_iterable(view_operations.list_changes)
+    diff_file = _awaitable(view_operations.diff_file)
+    get_fleet = _awaitable(view_operations.get_fleet)
+    get_activity = _awaitable(view_operations.get_activity)
+    get_timeline = _awaitable(view_operations.get_timeline)
+    get_identity = _awaitable(view_operations.get_identity)
     request = _awaitable(operations.request)
 
     def forward(

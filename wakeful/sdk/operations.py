@@ -149,7 +149,7 @@ def fork(
 
 def export_session(session_id: str, path: str | Path) -> Call[None]:
     """Writes the session, with its files, to a file. That appears only once it is whole."""
-    yield from _answer(Request("GET", session_path(session_id, "/export"), download=Path(path)), ATTEMPTS)
+    yield from answer(Request("GET", session_path(session_id, "/export"), download=Path(path)), ATTEMPTS)
 
 
 def import_session(
@@ -237,11 +237,11 @@ def _once(idempotency_key: str | None) -> dict[str, str]:
 
 
 def fetch(request: Request, result_type: type[T], attempts: int | None = ATTEMPTS) -> Call[T]:
-    response = yield from _answer(request, attempts)
+    response = yield from answer(request, attempts)
     return msgspec.json.decode(response.content, type=result_type)
 
 
-def _answer(request: Request, attempts: int | None) -> Call[httpx.Response]:
+def answer(request: Request, attempts: int | None) -> Call[httpx.Response]:
     attempt = 0
     while True:
         outcome = yield request

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from wakeful import manifests
 from wakeful.blobs import distinct, to_blobs
-from wakeful.contracts.hands import OUTPUTS, Blob, Checkpoint, Hand, HandRecords, NewCheckpoint, StoredCheckpoint
+from wakeful.contracts.hands import OUTPUTS, Blob, Checkpoint, Hand, HandRecords, NewCheckpoint
 from wakeful.errors import LeaseLost, Outdated, TooLarge
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
@@ -109,19 +109,8 @@ class Checkpoints:
         return self._settings.checkpoint_files + self._settings.checkpoint_mb * 2**20 // CHUNK_BYTES
 
     async def _files_at(self, checkpoint: Checkpoint) -> dict[str, manifests.File]:
-        files, after = manifests.Files(), 0
-
-        def add(page: list[StoredCheckpoint]) -> None:
-            for each in page:
-                files.add(each)
-
-        while after < checkpoint.number:
-            page = await until_available(
-                functools.partial(self._records.get_checkpoints, self._hand.id, checkpoint.id, after)
-            )
-            await asyncio.to_thread(add, page)
-            after = page[-1].number
-        return await asyncio.to_thread(files.in_order)
+        page_after = functools.partial(self._records.get_checkpoints, self._hand.id, checkpoint.id)
+        return await manifests.files_at(checkpoint, lambda after: until_available(lambda: page_after(after)))
 
 
 async def _sized(size: int, work: Callable[..., T], *arguments: object) -> T:

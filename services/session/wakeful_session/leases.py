@@ -1,7 +1,7 @@
 """Which harness owns which session. The statements are in `sql/leases.sql`."""
 
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from asyncpg import Record
 
@@ -11,12 +11,14 @@ from wakeful.database import Database
 from wakeful.errors import LeaseLost
 from wakeful.jsontext import loads
 from wakeful_session.announcer import Announcer
-from wakeful_session.log import Write
+from wakeful_session.log import Write, timestamp
 from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
 
 SUSPECT_AFTER_CRASHES = 3
 PARK_AFTER_CRASHES = 6
+
+TAKEOVER = "harness.takeover"
 
 _PERIOD = timedelta(seconds=LEASE_SECONDS)
 _MAX_PAUSE_SECONDS = 3  # between two checks for silence, before it counts as our own outage
@@ -40,7 +42,10 @@ class Leases:
         """For the built-in harness, or for the one of this name in this workspace."""
         leases = []
         arguments = harness_id, limit, SUSPECT_AFTER_CRASHES, _PERIOD, harness, workspace
-        for row in await self._database.fetch(SQL["claim"], *arguments):
+        claimed = await self._database.fetch(SQL["claim"], *arguments)
+        if lost := {row["id"]: row["lost_at"] for row in claimed if row["lost_at"]}:
+            await self._log_takeovers(lost)
+        for row in claimed:
             lease = Lease(row["id"], row["epoch"])
             if row["crashes"] < PARK_AFTER_CRASHES:
                 leases.append(lease)
@@ -86,6 +91,19 @@ class Leases:
             write = Write(lease.session_id, entries, release=True)
             logged = await write.run_locked(connection)
         self._announcer.appended(write, logged)
+
+    async def _log_takeovers(self, lost_at: dict[str, datetime]) -> None:
+        writes = [
+            Write(id, [events.entry(TAKEOVER, lost_at=timestamp(moment))], concerns_harness=False)
+            for id, moment in sorted(lost_at.items())  # The order in which appends lock them.
+        ]
+        async with self._database.transaction() as connection:
+            rows = await connection.fetchmany(SQL["append"], [write.arguments for write in writes])
+            await connection.execute(SQL["settle_losses"], list(lost_at))
+        appended = {row["id"]: row for row in rows}
+        for write in writes:
+            if row := appended.get(write.session_id):  # It may have been deleted.
+                self._announcer.appended(write, write.events(row))
 
     async def _free_ownerless(self) -> None:
         for row in await self._database.fetch(SQL["free_ownerless"]):

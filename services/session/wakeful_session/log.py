@@ -1,4 +1,4 @@
-"""Writing and reading the append-only log. The function that writes it, `append_v2`, is in the migrations."""
+"""Writing and reading the append-only log. The function that writes it, `append_v3`, is in the migrations."""
 
 import functools
 import re
@@ -87,7 +87,7 @@ class Write:
             effect.stop_reason,
             effect.opened,
             effect.closed + self.withdrawn_calls,
-            list(effect.spent.values()),
+            [*effect.spent.values(), effect.requests],
             effect.progress,
             self.release,
             self.wake_in,
@@ -150,7 +150,7 @@ class Selection:
         elif self.thread == PRIMARY:
             conditions.append("(thread_id IS NULL OR is_shared)" if self.public_only else "thread_id IS NULL")
         if self.containing:
-            arguments.append(_pattern(self.containing))
+            arguments.append(pattern_of(self.containing))
             conditions.append(f"convert_from(body, 'UTF8') ~ ${len(arguments)}")
         for operator, moment in self.times:
             arguments.append(moment)
@@ -163,7 +163,7 @@ class Selection:
         return "position DESC" if self.backwards else "position"
 
 
-def _pattern(text: str) -> str:
+def pattern_of(text: str) -> str:
     """Finds it in a JSON string in either case, whatever the database's locale."""
 
     def escaped(characters: str) -> str:

@@ -51,6 +51,7 @@ class Projection:
     opened: list[str] = field(default_factory=list)
     closed: list[str] = field(default_factory=list)
     spent: Json = field(default_factory=events.nothing_spent)
+    requests: int = 0  # to the model, that used tokens
     taken: list[str] = field(default_factory=list)
     progress: bool = False
 
@@ -63,6 +64,7 @@ def project(entries: list[Entry]) -> Projection:
         match entry.type:
             case kind if kind in USAGE_TYPES:
                 result.spent = events.added(result.spent, events.spent_by(body))
+                result.requests += any(body["model_usage"].values())
             case "agent.tool_use" | "agent.mcp_tool_use" | "agent.custom_tool_use":
                 if body["evaluated_permission"] == "ask":
                     result.opened.append(open_call("confirmation", entry.id))

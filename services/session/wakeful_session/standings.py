@@ -8,12 +8,7 @@ from wakeful.jsontext import Json, loads
 from wakeful_session.log import timestamp
 
 # Columns for a query of `sessions`. The types are spelt out so that their index is used.
-COLUMNS = """
-    ARRAY(
-        SELECT ROW(type, body, processed_at) FROM events WHERE session = sessions.key
-        AND type IN ('user.define_outcome', 'span.outcome_evaluation_start', 'span.outcome_evaluation_end')
-        ORDER BY position + 0
-    ) AS outcome_events,
+PROGRESS_AND_WAITS = """
     (
         SELECT body FROM events WHERE session = sessions.key AND type = 'project.progress'
         ORDER BY position DESC LIMIT 1
@@ -22,6 +17,14 @@ COLUMNS = """
         SELECT ROW(type, body) FROM events WHERE session = sessions.key AND type IN ('wait.started', 'wait.ended')
         ORDER BY position + 0 DESC LIMIT 100
     ) END AS wait_events
+"""
+COLUMNS = f"""
+    ARRAY(
+        SELECT ROW(type, body, processed_at) FROM events WHERE session = sessions.key
+        AND type IN ('user.define_outcome', 'span.outcome_evaluation_start', 'span.outcome_evaluation_end')
+        ORDER BY position + 0
+    ) AS outcome_events,
+    {PROGRESS_AND_WAITS}
 """
 
 

@@ -21,7 +21,6 @@ from wakeful_harness.thread import Thread
 MAX_REPAIRS = 5
 MAX_MEDIA = 80  # The API takes 100 on some models.
 
-_SHARE_OF_WINDOW = 0.75
 _SHARE_OF_BYTES = 0.75
 _RESULT_CHARACTERS = (8_000, 120_000)  # The larger is above what any built-in tool returns.
 _EMPTY_SUMMARIES = 2
@@ -32,8 +31,7 @@ _TOO_LONG = re.compile(r"(prompt|input) is too long|context (window|length|size|
 def token_limit(plan: Plan, thread: Thread) -> int:
     config = plan.situation.config
     chosen = toolset.options(offer.agent_of(plan.session, thread)).get("compact_at_tokens", config.compact_at_tokens)
-    window = config.prices.context_window(offer.model_of(plan.session, thread)["id"])
-    return int(min(chosen, window * _SHARE_OF_WINDOW) if window else chosen)
+    return config.prices.compact_at(offer.model_of(plan.session, thread)["id"], chosen)
 
 
 def result_limit(plan: Plan, thread: Thread) -> int:

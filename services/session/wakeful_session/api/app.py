@@ -25,6 +25,7 @@ from wakeful_session.api import (
     files,
     forks,
     hands,
+    identity,
     log_routes,
     memories,
     memory_stores,
@@ -47,8 +48,11 @@ from wakeful_session.api import (
 from wakeful_session.api.caller import Backstage, Peers
 from wakeful_session.api.exports import routes as exports
 from wakeful_session.api.own_harness import routes as own_harness
+from wakeful_session.api.saved_files import routes as saved_files
+from wakeful_session.api.watching import fleet, timeline, usage
 from wakeful_session.console import site
 from wakeful_session.service import Sessions
+from wakeful_session.trees import Trees
 
 
 def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Settings) -> FastAPI:
@@ -58,6 +62,8 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
     app.state.backstage = Backstage(service, peers, settings)
     app.state.peer_slots = asyncio.Semaphore(3)
     app.state.transfer_slots = asyncio.Semaphore(2)  # Exports and imports hold a connection for long.
+    app.state.trees = Trees(service)
+    app.state.diff_slot = asyncio.Semaphore(1)  # A diff can keep a thread, and the interpreter, busy for seconds.
     errors.install(app)
     for module in (
         events,
@@ -69,6 +75,11 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
         forks,
         hands,
         ports,
+        saved_files,
+        timeline,
+        fleet,
+        usage,
+        identity,
         agents,
         environments,
         work,
@@ -136,6 +147,7 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
             *dreaming.jobs(backstage),
             *webhook_sender.jobs(backstage),
             repeat(lambda: retention.delete_expired(backstage), pause=600),
+            repeat(lambda: usage.forget_old(backstage.sessions.database), pause=3600),
         ):
             yield
     finally:

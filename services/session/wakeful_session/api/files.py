@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 from urllib.parse import quote
@@ -74,15 +75,20 @@ async def remove(transaction: Transaction, file_id: str) -> None:
 
 
 def download(caller: Caller, file_id: str, document: Json) -> Response:
+    content = file_store.read(caller.sessions.database, file_id)
+    return attachment(content, document["filename"], document["mime_type"], document["size_bytes"])
+
+
+def attachment(content: AsyncIterator[bytes], filename: str, media_type: str, size: int | None) -> Response:
     """What an agent wrote must never run as a page of ours."""
     headers = {
-        "content-type": document["mime_type"],
-        "content-length": str(document["size_bytes"]),
-        "content-disposition": f"attachment; filename*=UTF-8''{quote(document['filename'], safe='')}",
+        "content-type": media_type,
+        **({} if size is None else {"content-length": str(size)}),
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(filename, safe='')}",
         "content-security-policy": "sandbox",
         "x-content-type-options": "nosniff",
     }
-    return StreamingResponse(file_store.read(caller.sessions.database, file_id), headers=headers)
+    return StreamingResponse(content, headers=headers)
 
 
 @router.post(

@@ -16,10 +16,10 @@ from wakeful_session.api.caller import Caller, Route, Transaction
 from wakeful_session.api.fields import Id
 from wakeful_session.api.own_harness import limits
 from wakeful_session.api.resources import AGENTS, ENVIRONMENTS, SESSIONS
-from wakeful_session.hands import body_prefix
 from wakeful_session.leases import primary_thread
 from wakeful_session.log import Event, Write
 from wakeful_session.queries import SQL
+from wakeful_session.trees import logged_checkpoint
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/fork", tags=["wakeful"], route_class=Route)
 
@@ -94,9 +94,7 @@ async def _copy_hands(transaction: Transaction, parent: int, fork: int, length: 
     for hand in await connection.fetch(SQL["hands_held_before"], parent, length):
         copy, name, start, stop = new_id("hand"), hand["name"], hand["held_from"], hand["held_until"]
         await connection.execute(SQL["copy_hand"], hand["id"], copy, fork, name, start, stop)
-        window = start, length if stop is None else stop
-        logged = await connection.fetchval(SQL["last_logged_checkpoint"], parent, *window, body_prefix("hand", name))
-        checkpoint_id = logged and loads(logged).get("checkpoint_id")
+        checkpoint_id = await logged_checkpoint(connection, parent, hand, length)
         if checkpoint_id and not await connection.fetchval(SQL["start_from_checkpoint"], copy, checkpoint_id):
             raise InvalidRequest(
                 f"event_id: the hand {name} gave a checkpoint that does not exist. Choose another event."

@@ -68,6 +68,12 @@ def read_cursor(page: str, shape: type[T]) -> T:
         raise InvalidRequest(_NOT_A_CURSOR) from None
 
 
+def cursor_moment(moment: datetime) -> datetime:
+    if moment.utcoffset() != timedelta():
+        raise InvalidRequest(_NOT_A_CURSOR)
+    return moment
+
+
 def check_order(cursor_order: Order, order: Order) -> None:
     if cursor_order != order:
         raise InvalidRequest(f"page: this cursor was made for order={cursor_order}.")
@@ -92,9 +98,7 @@ async def resource_page(
     if query.page:
         made_for, backwards, moment, edge_id = read_cursor(query.page, tuple[Order, bool, datetime, CursorId])
         check_order(made_for, order)
-        if moment.utcoffset() != timedelta():
-            raise InvalidRequest(_NOT_A_CURSOR)
-        arguments += [moment, edge_id]
+        arguments += [cursor_moment(moment), edge_id]
     ascending = (order == "asc") != backwards
     if query.page:
         where.append(f"(created_at, id) {'>' if ascending else '<'} (${len(arguments) - 1}, ${len(arguments)})")

@@ -21,7 +21,7 @@ SELECT $2, position, processed_at, workspace, format, id, type, thread_id, is_sh
 FROM events WHERE session = $1 AND position < $3;
 
 -- name: hands_held_before
-SELECT id, name, held_from, CASE WHEN held_until < $2 THEN held_until END AS held_until
+SELECT id, name, checkpoint, held_from, CASE WHEN held_until < $2 THEN held_until END AS held_until
 FROM hands WHERE holder = $1 AND held_from < $2;
 
 -- name: last_logged_checkpoint
@@ -29,6 +29,9 @@ FROM hands WHERE holder = $1 AND held_from < $2;
 SELECT body FROM events WHERE session = $1 AND position >= $2 AND position < $3
     AND type IN ('sandbox.checkpoint', 'sandbox.added') AND substring(body FOR octet_length($4::bytea)) = $4
 ORDER BY position DESC LIMIT 1;
+
+-- name: checkpoint
+SELECT id, number, created_at FROM checkpoints WHERE workspace = $1 AND id = $2;
 
 -- name: start_from_checkpoint
 UPDATE hands SET checkpoint = checkpoints.id, checkpoint_number = number FROM checkpoints

@@ -21,7 +21,10 @@ WITH ordinary AS (
 UPDATE sessions SET owner = $1, epoch = nextval('epochs')
 WHERE key = ANY (ARRAY(SELECT key FROM ordinary UNION ALL SELECT key FROM suspect))
     AND EXISTS (SELECT FROM harnesses WHERE id = $1 AND beat_at > now() - $4::interval)
-RETURNING id, epoch, crashes;
+RETURNING id, epoch, crashes, lost_at;
+
+-- name: settle_losses
+UPDATE sessions SET lost_at = NULL WHERE id = ANY ($1::text[]);
 
 -- name: has_other_harness
 -- Of the built-in kind: the id of a workspace's own has a slash.
@@ -40,7 +43,7 @@ WITH ownerless AS (
     WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM harnesses)
     ORDER BY id FOR NO KEY UPDATE
 )
-UPDATE sessions SET owner = NULL, wake_at = now(), crashes = crashes + 1
+UPDATE sessions SET owner = NULL, wake_at = now(), crashes = crashes + 1, lost_at = now()
 WHERE key = ANY (ARRAY(SELECT key FROM ownerless))
 RETURNING id;
 

@@ -1,6 +1,6 @@
 -- name: append
 -- The function is in the migrations.
-SELECT * FROM append_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18);
+SELECT * FROM append_v3($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18);
 
 -- name: why_not_appended
 -- An append is known by the id of its last entry ($3).
