@@ -87,6 +87,11 @@ def session_idle(spent: Json, budget: int | None, stop: Json) -> list[Entry]:
     return [entry("session.usage", usage=session_usage(spent), **limit), entry("session.status_idle", **stop)]
 
 
+def ends_turn(event: Entry) -> bool:
+    """A turn that waits for its client goes on."""
+    return event.type == "session.status_idle" and event.body["stop_reason"]["type"] != "requires_action"
+
+
 def thread_status(status: str, thread: Thread, **fields: object) -> Entry:
     return entry(f"session.thread_status_{status}", session_thread_id=thread.id, agent_name=thread.agent_name, **fields)
 

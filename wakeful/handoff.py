@@ -16,6 +16,7 @@ from aiohttp import web
 from wakeful.errors import Unavailable
 from wakeful.jsontext import dumps
 from wakeful.rpc import check_token
+from wakeful.telemetry import tracing
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ def handler(subject_type: type[T], accept: Accept[T], token: str) -> Callable[[w
     async def take_over(request: web.Request) -> web.Response:
         check_token(request, token)
         subject = msgspec.json.decode(request.query["for"], type=subject_type)
+        tracing.adopt(request.headers.get("traceparent", ""))
         if request.transport:
             connection: socket.socket = request.transport.get_extra_info("socket").dup()
             request.transport.abort()  # Closes only the server's own descriptor.
@@ -61,6 +63,8 @@ def remote(url: str, token: str) -> Connect[object]:
                     address.hostname, address.port or 80, limit=_BUFFER_BYTES
                 )
                 request = f"GET {address.path}?for={quote(dumps(subject))} HTTP/1.1\r\nhost: {address.netloc}\r\n"
+                if traceparent := tracing.current.get():
+                    request += f"traceparent: {traceparent}\r\n"
                 writer.write(f"{request}authorization: Bearer {token}\r\n\r\n".encode())
                 if await reader.readexactly(len(_ACCEPTED)) != _ACCEPTED:
                     raise ConnectionRefusedError

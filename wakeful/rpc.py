@@ -1,7 +1,8 @@
 """Carries a contract's calls between processes, over one authenticated WebSocket per peer.
 
 Messages are arrays of (kind, call number, method, payload), in JSON so that whatever the log can hold
-can cross. The contract's annotations say how to decode each payload, so a new method needs nothing here.
+can cross. In a trace, the method is followed by a space and the caller's `traceparent`.
+The contract's annotations say how to decode each payload, so a new method needs nothing here.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from msgspec import Raw, json
 
 from wakeful import errors
 from wakeful.tasks import cancel_all, start_in
+from wakeful.telemetry import tracing
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +69,10 @@ def handler(contract: type, service: object, token: str) -> Callable[[web.Reques
     """The route that serves `contract`. A call is cancelled when its connection drops."""
     methods = _methods(contract)
 
-    async def answer(socket: web.WebSocketResponse, number: int, name: str, payload: Raw) -> None:
+    async def answer(socket: web.WebSocketResponse, number: int, method: str, payload: Raw) -> None:
+        name, _, traceparent = method.partition(" ")
+        if traceparent:
+            tracing.adopt(traceparent)
         try:
             pending = getattr(service, name)(*methods[name].decode_arguments(payload))
             if methods[name].streams:
@@ -172,6 +177,8 @@ class _Peer:
     ) -> None:
         if kwargs:
             args = method.signature.bind(None, *args, **kwargs).args[1:]
+        if traceparent := tracing.current.get():
+            name = f"{name} {traceparent}"
         try:
             await socket.send_bytes(_encode(("call", number, name, args)))
         except ConnectionError:
@@ -194,6 +201,8 @@ class _Peer:
                     async with asyncio.timeout(_PING_SECONDS):
                         self._socket = await self._http.ws_connect(self._url, max_msg_size=0, heartbeat=_PING_SECONDS)
                 except aiohttp.WSServerHandshakeError as refusal:
+                    if refusal.status == 503:
+                        raise errors.Unavailable(f"{self._url} is not ready.") from None
                     cause = "WAKEFUL_INTERNAL_TOKEN" if refusal.status == 401 else "its address"
                     raise errors.Unavailable(f"{self._url} refused us: check {cause}.") from None
                 except (aiohttp.ClientError, OSError):

@@ -6,7 +6,7 @@ import secrets
 import tempfile
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from platformdirs import user_data_path
 from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
@@ -19,6 +19,8 @@ SecretName = Literal["api_key", "internal_token", "encryption_key"]
 _SchedulingField = Literal[
     "affinity", "imagePullSecrets", "nodeSelector", "priorityClassName", "tolerations", "topologySpreadConstraints"
 ]
+
+_Kind = TypeVar("_Kind", bound="LogSettings")
 
 # Marks Wakeful's own secrets, so that one is never sent to the model provider by mistake.
 SECRET_PREFIX = "wk_"
@@ -71,9 +73,21 @@ def _switches(text: str) -> dict[str, bool]:
     return {word.lstrip("+-"): not word.startswith("-") for word in _words(text)}
 
 
-class Settings(BaseSettings):
+class LogSettings(BaseSettings):
+    """Read first, so that a fault in any other setting is reported in the right format."""
+
     model_config = SettingsConfigDict(env_prefix="WAKEFUL_", env_ignore_empty=True, str_strip_whitespace=True)
 
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("log_format", "log_level", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: str) -> str:
+        return word.strip().lower()
+
+
+class Settings(LogSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("wakeful"))
     database_url: SecretStr | None = None
     api_key: SecretStr | None = None
@@ -126,6 +140,8 @@ class Settings(BaseSettings):
     compact_at_tokens: int = Field(default=150_000, ge=MIN_COMPACT_AT_TOKENS)
     session_budget_usd: float | None = Field(default=None, ge=0.01, le=1e9)
     session_retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    stuck_after_seconds: float = Field(default=1800, gt=0, le=1e9)
+    trace_content: bool = False
     egress_allow_private: str = ""
     egress_ca_file: FilePath | None = None
     vault_database_url: SecretStr | None = None
@@ -242,8 +258,12 @@ def _secret_folders() -> list[Path] | None:
 
 
 def load_settings() -> Settings:
+    return load(Settings)
+
+
+def load(kind: type[_Kind]) -> _Kind:
     try:
-        return Settings(_secrets_dir=_secret_folders())  # type: ignore[call-arg]
+        return kind(_secrets_dir=_secret_folders())  # type: ignore[call-arg]
     except SettingsError as invalid:
         field = str(invalid).split('"')[1]
         raise SetupError(f"WAKEFUL_{field.upper()} is not valid: {invalid.__cause__}.") from None

@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+dead_jobs: list[BaseException] = []  # What each vital job that has died, died of.
+
 
 async def until_available(call: Callable[[], Awaitable[T]], warn_after: float = math.inf) -> T:
     """Repeats a call that is safe to repeat until its service answers."""
@@ -51,6 +53,29 @@ async def in_background(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[Non
     try:
         yield
     finally:
+        await cancel_all(tasks)
+
+
+@asynccontextmanager
+async def vital_jobs(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Like `in_background`, for jobs that a service cannot do without. If one dies, `/healthz` fails for good."""
+    is_leaving = False
+
+    def check(task: "asyncio.Task[object]") -> None:
+        try:
+            task.result()
+        except BaseException as error:
+            if not is_leaving:
+                dead_jobs.append(error)
+                logger.critical("A vital job has died. This process needs a restart.", exc_info=error)
+
+    tasks = [asyncio.create_task(job) for job in jobs]
+    for task in tasks:
+        task.add_done_callback(check)
+    try:
+        yield
+    finally:
+        is_leaving = True
         await cancel_all(tasks)
 
 

@@ -17,6 +17,7 @@ from wakeful.errors import SetupError, Unavailable
 from wakeful.ids import new_id
 from wakeful.settings import Settings
 from wakeful.tasks import until_available
+from wakeful.telemetry import metrics, probes, tracing, watchdog
 
 # A service is imported only by the process that runs it.
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ async def running(
     async with AsyncExitStack() as stack:
         public = stack.enter_context(_listen(host, port, "--port")) if "session" in names else None
         internal = stack.enter_context(_listen(host, internal_port, "--internal-port"))
+        starting = await stack.enter_async_context(AsyncExitStack())
+        await starting.enter_async_context(probes.while_starting(internal))
+        await stack.enter_async_context(tracing.exporting(settings.trace_content))
         process = _Process(stack, settings)
         own_sessions = await process.start_sessions() if "session" in names else None
         sessions: SessionService = own_sessions or await process.connect(SessionService, "session")
@@ -72,6 +76,7 @@ async def running(
             if own_sessions and own_sandboxes:
                 stack.push_async_callback(_stop_boxes_if_alone, own_sessions, own_sandboxes, harness_id)
             await stack.enter_async_context(open_harness(harness_id, sessions, sandbox, vault, settings))
+        await starting.aclose()
         await process.serve_internal(internal, sessions)
         if own_sessions and public:
             from wakeful_session.api.app import create_app, serve_api
@@ -80,6 +85,7 @@ async def running(
             await stack.enter_async_context(
                 serve_api(create_app(own_sessions, Peers(vault, sandbox, ports), process.token, settings), public)
             )
+        await stack.enter_async_context(watchdog.watching())
         yield Addresses(_url(public) if public else None, _url(internal))
 
 
@@ -89,6 +95,7 @@ class _Process:
         self._settings = settings
         self.token = settings.ensure_secret("internal_token")
         self._internal = web.Application()
+        self._readings: list[metrics.Reading] = []
 
     async def connect(self, contract: type, name: str) -> Any:
         setting = f"{name.replace('-', '_')}_url"
@@ -98,6 +105,7 @@ class _Process:
 
     async def start_sessions(self) -> "Sessions":
         from wakeful_session.embedded import embedded_postgres
+        from wakeful_session.gauges import Gauges
         from wakeful_session.service import open_sessions
 
         if self._settings.database_url:
@@ -107,6 +115,7 @@ class _Process:
         sessions = await self._stack.enter_async_context(open_sessions(url))
         await sessions.keys.install_operator_key(self._settings.ensure_secret("api_key"))
         self._internal.router.add_get("/rpc/session", rpc.handler(SessionService, sessions, self.token))
+        self._readings.append(Gauges(sessions.database, self._settings.stuck_after_seconds).read)
         return sessions
 
     async def start_vault(self, sessions: SessionService, own_ports: list[int]) -> "Vault":
@@ -133,17 +142,9 @@ class _Process:
         return sandboxes
 
     async def serve_internal(self, listener: socket.socket, sessions: SessionService) -> None:
-        async def healthz(_: web.Request) -> web.Response:
-            return web.json_response({"status": "ok"})
-
-        async def readyz(request: web.Request) -> web.Response:
-            try:
-                await sessions.installation_id()
-            except Unavailable:
-                return web.json_response({"status": "unavailable"}, status=503)
-            return await healthz(request)
-
-        self._internal.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+        self._internal.router.add_get("/healthz", probes.healthz)
+        self._internal.router.add_get("/readyz", probes.readyz(sessions.installation_id))
+        self._internal.router.add_get("/metrics", metrics.handler(self._readings))
         runner = web.AppRunner(self._internal, access_log=None, shutdown_timeout=0.05)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)

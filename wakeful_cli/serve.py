@@ -2,11 +2,16 @@
 
 import asyncio
 import gc
+import logging
 import sys
 
-from wakeful.settings import NO_MODEL_KEY, Settings, load_settings
+from wakeful.errors import WakefulError
+from wakeful.settings import NO_MODEL_KEY, LogSettings, Settings, load, load_settings
+from wakeful.telemetry import logs
 from wakeful_cli.compose import running
 from wakeful_cli.lifetime import run_until_signalled
+
+logger = logging.getLogger(__name__)
 
 _WELCOME = """\
 Wakeful is serving at {url}
@@ -30,18 +35,28 @@ for event in stream:
 
 
 def serve(names: set[str], host: str, port: int, internal_port: int) -> None:
-    run_until_signalled(_serve(names, load_settings(), host, port, internal_port))
+    logs.configure(log_settings := load(LogSettings), names)
+    try:
+        run_until_signalled(_serve(names, load_settings(), host, port, internal_port))
+    except WakefulError as error:
+        if log_settings.log_format == "text":
+            raise
+        logger.critical("%s", error.message)
+        sys.exit(1)
 
 
 async def _serve(names: set[str], settings: Settings, host: str, port: int, internal_port: int) -> None:
     async with running(names, settings, host, port, internal_port) as addresses:
         gc.freeze()  # Full collections would otherwise walk every imported module, and pause us for it.
-        if addresses.public:
+        serving = f"Serving {', '.join(sorted(names))} at {addresses.internal}"
+        if settings.log_format == "json":
+            logger.info("%s", serving, extra={"public_url": addresses.public})
+        elif addresses.public:
             print(_welcome(addresses.public, settings), flush=True)
         else:
-            print(f"Serving {', '.join(sorted(names))} at {addresses.internal}", flush=True)
+            print(serving, flush=True)
         if "harness" in names and settings.lacks_model_key():
-            print(NO_MODEL_KEY, file=sys.stderr)
+            logger.warning(NO_MODEL_KEY)
         await asyncio.Future()
 
 

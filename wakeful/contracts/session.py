@@ -31,6 +31,7 @@ class SessionView(Struct):
     budget: int | None  # in the unit of `usage["cost"]`
     is_workspace_capped: bool  # It has spent its month's allowance.
     snapshot_at: int | None  # the position of the last `state.snapshot`
+    turn_start: int | None = None  # the position that names the turn's trace, if tracing is on
 
 
 class Slice(Struct):

@@ -28,7 +28,17 @@ _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORT_RANGE = range(20_000 + _WORKER, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
 _PORTS = itertools.cycle(secrets.SystemRandom().sample(_PORT_RANGE, len(_PORT_RANGE)))
 _CALLED_SERVICES = {"session", "sandbox", "vault-proxy"}
-_CREDENTIAL_PREFIXES = ("ANTHROPIC_", "WAKEFUL_", "AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_", "CLOUD_ML_", "AZURE_")
+_CREDENTIAL_PREFIXES = (
+    "ANTHROPIC_",
+    "WAKEFUL_",
+    "AWS_",
+    "GOOGLE_",
+    "GCE_",
+    "CLOUDSDK_",
+    "CLOUD_ML_",
+    "AZURE_",
+    "OTEL_",
+)
 # Left to themselves, the clouds' SDKs look in the home folder and then ask the machine's metadata address.
 _NO_CLOUD_LOOKUPS = {
     "AWS_CONFIG_FILE": os.devnull,

@@ -13,7 +13,7 @@ from wakeful.contracts.session import Append, Lease, Preview, SessionService, Se
 from wakeful.errors import Outdated, Unavailable
 from wakeful.jsontext import Json
 from wakeful.tasks import cancel_all, until_available
-from wakeful_harness import rules
+from wakeful_harness import instruments, rules
 from wakeful_harness.folded import Folded
 from wakeful_harness.model import Model
 from wakeful_harness.plan import Attempt, Config, Effect, Plan, Result, Situation
@@ -41,6 +41,7 @@ class Loop:
         self._effects: dict[Effect, asyncio.Task[Result]] = {}
         self._attempts: dict[str, Attempt] = {}
         self._warming = Warming(peers.tools.sandbox)
+        self._progress = instruments.Progress(lease.session_id)
         self._has_news = False
         self._leaving = False
         self._stirred = asyncio.Event()
@@ -91,6 +92,8 @@ class Loop:
     async def _catch_up(self) -> SessionView:
         session = await self._peers.sessions.get_session(self._lease)
         await self._folded.catch_up(self._peers.sessions, session)
+        state = self._folded.state
+        self._progress.caught_up(session.turn_start, state.status != "idle" or state.stop_reason == "requires_action")
         return session
 
     async def _commit(self, plan: Plan, release: bool, wake_in: float | None) -> set[str]:
@@ -99,7 +102,9 @@ class Loop:
             return set()
         session = plan.session
         append = Append(self._lease, session.revision, plan.entries, release, wake_in if release else None)
+        began = time.monotonic()
         end = await until_available(lambda: self._peers.sessions.append(append))
+        self._progress.committed(plan.entries, end, time.monotonic() - began)
         self._folded.committed(plan.state, plan.entries, end)
         session.revision += 1
         session.inbox = plan.inbox

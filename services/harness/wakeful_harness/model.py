@@ -6,6 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from wakeful.jsontext import Json
 from wakeful.settings import NO_MODEL_KEY, Settings
+from wakeful_harness import instruments
 from wakeful_harness.providers.choice import choose_provider
 from wakeful_harness.providers.provider import Provider
 from wakeful_harness.providers.tailor import Tailor
@@ -38,18 +39,25 @@ class Model:
 
         `conversation` is the rest of the request's JSON object, from the comma after its options.
         """
-        try:
-            await self._stream(model, conversation, reply, preview, betas)
-            failure = ModelFailure("The model's stream ended before the reply did.")
-        except ModelFailure as raised:
-            failure = raised
-        except TimeoutError:
-            failure = ModelFailure("The model stopped answering.")
-        if not reply.complete:
-            reply.failure = failure
+        with instruments.model_request(self._settings.model_provider, model["id"], conversation, reply) as on_content:
+            try:
+                await self._stream(model, conversation, reply, preview, betas, on_content)
+                failure = ModelFailure("The model's stream ended before the reply did.")
+            except ModelFailure as raised:
+                failure = raised
+            except TimeoutError:
+                failure = ModelFailure("The model stopped answering.")
+            if not reply.complete:
+                reply.failure = failure
 
     async def _stream(
-        self, model: Json, conversation: bytes, reply: Reply, preview: OnPreview | None, betas: Sequence[str]
+        self,
+        model: Json,
+        conversation: bytes,
+        reply: Reply,
+        preview: OnPreview | None,
+        betas: Sequence[str],
+        on_content: Callable[[], None],
     ) -> None:
         if self._lacks_key:
             raise ModelFailure(NO_MODEL_KEY, retryable=False)
@@ -59,8 +67,11 @@ class Model:
         stalled_at = clock() + stall
         async with asyncio.timeout(silence) as deadline, self._provider.post(request) as chunks:
             async for chunk in chunks:
-                seen_before = reply.events_seen
-                if (previews := reply.feed(chunk)) and preview:
+                seen_before, had_content = reply.events_seen, reply.has_content
+                previews = reply.feed(chunk)
+                if reply.has_content and not had_content:
+                    on_content()
+                if previews and preview:
                     await preview(previews)
                 if reply.complete:
                     deadline.reschedule(clock() + 0.2)  # Only to keep the connection.

@@ -13,7 +13,9 @@ from wakeful.contracts.session import Lease, SessionService
 from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import LeaseLost
 from wakeful.settings import Settings
-from wakeful.tasks import cancel_all, in_background, repeat, until_available
+from wakeful.tasks import cancel_all, in_background, repeat, until_available, vital_jobs
+from wakeful.telemetry import logs
+from wakeful_harness import instruments
 from wakeful_harness.folded import Folded
 from wakeful_harness.loop import Loop, Peers
 from wakeful_harness.model import open_model
@@ -74,6 +76,7 @@ class Harness:
         for loop, _ in self._loops.values():
             loop.hand_over()
         if tasks:
+            logger.info("Handing over %d sessions.", len(tasks))
             await asyncio.wait(tasks, timeout=_HAND_OVER_SECONDS)
         await cancel_all(tasks)
 
@@ -99,11 +102,13 @@ class Harness:
             del self._newest[lease.session_id]
 
     async def _run(self, lease: Lease, loop: Loop, folded: Folded) -> None:
+        logs.session_id.set(lease.session_id)
         try:
-            await loop.run()
+            with instruments.LEASES.track_inprogress():
+                await loop.run()
             self._remember(lease.session_id, folded)
         except LeaseLost:
-            logger.debug("Session %s has another owner now.", lease.session_id)
+            logger.info("The session has another owner now, or is gone.")
         except Exception as error:
             logger.exception("Parking session %s", lease.session_id)
             reason = f"its harness failed with {type(error).__name__} (the server's log has the details)"
@@ -131,9 +136,9 @@ async def open_harness(
             settings.model_outage_hours * 3600,
         )
         harness = Harness(harness_id, Peers(sessions, Tools(sessions, sandbox, vault, model), model, config))
-        async with in_background(repeat(harness.follow_hints, pause=0.1), asyncio.to_thread(prices.load)):
+        async with vital_jobs(repeat(harness.follow_hints, pause=0.1)), in_background(asyncio.to_thread(prices.load)):
             try:
-                async with in_background(repeat(harness.keep_leases, pause=0.1)):
+                async with vital_jobs(repeat(harness.keep_leases, pause=0.1)):
                     yield harness
             finally:
                 await harness.hand_over()

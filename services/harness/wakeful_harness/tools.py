@@ -12,7 +12,7 @@ from wakeful.contracts.sandbox import RunsCalls, SandboxService, ToolCall, ToolO
 from wakeful.contracts.session import Lease, SessionService, SessionView
 from wakeful.contracts.vault_proxy import VaultProxy
 from wakeful.errors import Conflict, Unavailable
-from wakeful_harness import offer, recall
+from wakeful_harness import instruments, offer, recall
 from wakeful_harness.calls import Call
 from wakeful_harness.model import Model
 from wakeful_harness.plan import Effect, Result
@@ -49,7 +49,9 @@ class Tools:
             return _no_such_hand(session)
         if effect.kind == "cancel":
             return self._cancel(call)
-        return _patiently(lambda: outputs.usable(call, self._execute(call, session, thread)))
+        return instruments.tool_call(
+            call, lambda: _patiently(lambda: outputs.usable(call, self._execute(call, session, thread)))
+        )
 
     async def _execute(self, call: ToolCall, session: SessionView, thread: Thread) -> ToolOutput:
         try:

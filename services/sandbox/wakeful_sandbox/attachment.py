@@ -14,7 +14,7 @@ from wakeful.events import text_content
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful.tasks import in_background, until_available
-from wakeful_sandbox import furnishing, notices
+from wakeful_sandbox import furnishing, instruments, notices
 from wakeful_sandbox.answers import Rested, SetUp, Status
 from wakeful_sandbox.backends import Limits
 from wakeful_sandbox.checkpoints import Checkpoints
@@ -43,6 +43,7 @@ class Attachment:
     first_checkpoint: Checkpoint | None = None
     untold_errors: list[Json] = field(default_factory=list)
     mounts: Mounts | None = None
+    open_calls: instruments.OpenCalls = field(default_factory=instruments.OpenCalls)
     _resting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -52,7 +53,7 @@ class Attachment:
     async def set_up(self, limits: Limits) -> None:
         hand, settings = self.hand, self.peers.settings
         origin, checkpoints = Origin(hand.session_id, hand.id), Checkpoints(self.peers.sessions, settings, hand)
-        way_out = furnishing.way_out(self.peers.egress, origin)
+        way_out = furnishing.way_out(self.open_calls.traced(self.peers.egress), origin)
         self.link.handlers = {EGRESS: way_out, SAVE: checkpoints.save, RESTORE: checkpoints.restore}
         try:
             setup = await self.peers.vault.sandbox_setup(origin)
@@ -142,4 +143,5 @@ class Attachment:
             self.link.close()
             if is_ours and not keep_box:
                 await self.link.backend.destroy(self.link.box_id)
+                instruments.released(hand, reason)
             return True

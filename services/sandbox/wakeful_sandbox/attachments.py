@@ -12,7 +12,8 @@ from contextlib import suppress
 from wakeful.contracts.hands import Hand, Origin
 from wakeful.errors import InvalidRequest, LeaseLost, Unavailable, WakefulError
 from wakeful.tasks import cancel_all, in_background, start_in, until_available
-from wakeful_sandbox import notices
+from wakeful.telemetry import logs, tracing
+from wakeful_sandbox import instruments, notices
 from wakeful_sandbox.attachment import Attachment, Peers
 from wakeful_sandbox.backends import Backend, BoxFailed
 from wakeful_sandbox.boxes import Boxes
@@ -100,6 +101,7 @@ class Attachments:
         cause = "other services kept replacing it"
         for _ in range(_ATTEMPTS):
             hand, link = await self._peers.sessions.get_hand(hand_id), None
+            logs.session_id.set(hand.session_id)
             try:
                 backend = self._recipes.backend(hand.recipe)
             except InvalidRequest as refusal:
@@ -107,10 +109,12 @@ class Attachments:
             if not hand.box:
                 if not provision:
                     return None
-                hand, link = await self._assign(hand)
+                with instruments.providing(hand):
+                    hand, link = await self._assign(hand)
             try:
                 if hand.box:
-                    return await self._set_up(hand, link or await self._dial(hand, backend))
+                    with tracing.span("sandbox", "set up box"):
+                        return await self._set_up(hand, link or await self._dial(hand, backend))
             except (Gone, Broken) as loss:
                 cause = str(loss)
                 await self._record_loss(hand, backend, cause)
@@ -121,6 +125,7 @@ class Attachments:
         async with self._boxes.unused(kind) as link:
             assigned = await until_available(lambda: self._peers.sessions.assign_box(hand, link.box_id, link.boot_id))
         if assigned.box == link.box_id:
+            instruments.made(assigned)
             return assigned, link
         link.close()
         return assigned, None
@@ -157,6 +162,7 @@ class Attachments:
         return attachment
 
     async def _watch(self, attachment: Attachment) -> None:
+        tracing.current.set("")  # The box outlasts the turn that asked for it.
         with suppress(StreamClosed, TimeoutError, Unavailable, LeaseLost):
             try:
                 await attachment.watch()
@@ -170,4 +176,5 @@ class Attachments:
         """In this order: from the record on, nothing may run in the old box."""
         await backend.destroy(str(hand.box))
         notice = notices.of_loss(cause)
-        await until_available(lambda: self._peers.sessions.vacate(hand, notice, True, False))
+        if await until_available(lambda: self._peers.sessions.vacate(hand, notice, True, False)):
+            instruments.lost(hand, cause)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from wakeful.errors import Unavailable
 from wakeful.settings import Settings
 from wakeful.tasks import cancel_all, start_in, until_available
+from wakeful_sandbox import instruments
 from wakeful_sandbox.backends import Backend, BoxFailed, Limits
 from wakeful_sandbox.link import Link, first_dial
 
@@ -46,6 +47,7 @@ class Boxes:
         self.unassigned: set[str] = set()
         self._settings = settings
         self._pools: dict[Kind, _Pool] = {}
+        instruments.POOL.set_function(lambda: sum(len(pool.spares) for pool in list(self._pools.values())))
 
     @staticmethod
     def maker_of(box_id: str) -> str:
@@ -64,6 +66,7 @@ class Boxes:
         """A box that has served nobody. Unless a hand has it by the exit, the next sweep removes it."""
         pool = self._pools.get(kind, _Pool())
         self._drop_dead(pool)
+        instruments.POOL_REQUESTS.count("hit" if pool.spares else "miss")
         link = pool.spares.popleft() if pool.spares else await self._start(kind)
         pool.taken_at = time.monotonic()
         self._pools[kind] = self._pools.pop(kind, pool)  # The most recently used come last.

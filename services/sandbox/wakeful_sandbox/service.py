@@ -18,7 +18,8 @@ from wakeful.contracts.sandbox import LiveOutput, Port, ToolCall, ToolOutput, er
 from wakeful.errors import Conflict, LeaseLost, Unavailable, WakefulError
 from wakeful.events import error_object, text_content
 from wakeful.jsontext import Json, dumps
-from wakeful.tasks import cancel_all, in_background, repeat, start_in, until_available
+from wakeful.tasks import cancel_all, repeat, start_in, until_available, vital_jobs
+from wakeful_sandbox import instruments
 from wakeful_sandbox.answers import Forwarded, Output, Result
 from wakeful_sandbox.attachment import Attachment, Peers
 from wakeful_sandbox.attachments import Attachments
@@ -70,6 +71,10 @@ class Sandboxes:
             self._attachments.begin(hand_id, provision=True)
 
     async def execute(self, call: ToolCall) -> ToolOutput:
+        with instruments.serving(call):
+            return await self._execute(call)
+
+    async def _execute(self, call: ToolCall) -> ToolOutput:
         while True:
             try:
                 attachment = await self._attachments.provisioned(call.hand_id)
@@ -125,7 +130,7 @@ class Sandboxes:
 
     async def start(self) -> None:
         await until_available(lambda: self._sessions.census(self._boxes.service_id, []))  # Before we make any box.
-        jobs = in_background(
+        jobs = vital_jobs(
             repeat(lambda: self._sessions.census(self._boxes.service_id, []), _SWEEP_SECONDS),
             repeat(self._attachments.sweep, _SWEEP_SECONDS),
             repeat(self._prune, _PRUNE_SECONDS),
@@ -168,7 +173,8 @@ class Sandboxes:
         try:
             if mounts and op == "execute":
                 await mounts.before_call(call.mounts)
-            result = await attachment.link.ask(request, Result)
+            with attachment.open_calls.holding():
+                result = await attachment.link.ask(request, Result)
             if mounts and not (result.fenced or result.resting):
                 notes = await mounts.after_call()
             if result.resting:
@@ -203,7 +209,7 @@ class Sandboxes:
                 await splice(stream, reader, writer)
 
     async def _keep_pools(self) -> None:
-        async with in_background(repeat(self._boxes.tend_pools, _POOL_SECONDS)):
+        async with vital_jobs(repeat(self._boxes.tend_pools, _POOL_SECONDS)):
             try:
                 if self._settings.sandbox_pool:
                     self._boxes.keep_warm(await until_available(lambda: self._recipes.kind(Recipe(), None)))

@@ -12,8 +12,11 @@ import asyncpg
 from wakeful.database import Database, outages_as_unavailable
 from wakeful.ids import new_id
 from wakeful.jsontext import dumps, loads
+from wakeful.telemetry import tracing
+from wakeful_session import instruments
 from wakeful_session.feed import Feed
 from wakeful_session.log import Event, Write
+from wakeful_session.turn_traces import TurnTraces
 
 _CHANNEL = "wakeful"
 _BATCH_SECONDS = 0.025
@@ -29,6 +32,7 @@ class Announcer:
         self._harnesses: set[asyncio.Queue[str | None]] = set()
         self._unsent: dict[str, bool] = {}  # by session: whether a harness should look at it
         self._has_unsent = asyncio.Event()
+        self.turn_traces = TurnTraces(database)
         self.next_hint = asyncio.Event()  # Each hint sets it, and puts a new one in its place.
 
     def appended(self, write: Write, events: list[Event]) -> None:
@@ -37,6 +41,9 @@ class Announcer:
             asyncio.get_running_loop().call_later(write.wake_in, self._hint, None)
         by_client = write.epoch is None and write.concerns_harness
         self._tell(write.session_id, needs_harness=by_client or write.wake_in == 0)
+        instruments.count_committed(write.session_id, write.entries)
+        if tracing.tracer:
+            self.turn_traces.see_committed(write, events)
 
     def freed(self, session_id: str) -> None:
         self._tell(session_id, needs_harness=True)

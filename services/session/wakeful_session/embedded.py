@@ -22,7 +22,7 @@ import asyncpg
 import psutil
 
 from wakeful.errors import SetupError
-from wakeful.tasks import in_background, repeat
+from wakeful.tasks import repeat, vital_jobs
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ async def embedded_postgres(data_dir: Path) -> AsyncIterator[str]:
         server = _Server(home, str(socket_folder))
         stack.push_async_callback(server.stop)
         await server.start()
-        await stack.enter_async_context(in_background(repeat(server.restart_when_dead, pause=0.1)))
+        await stack.enter_async_context(vital_jobs(repeat(server.restart_when_dead, pause=0.1)))
         url = embedded_url(data_dir)
         await _add_vault_role(url)
         yield url

@@ -1,5 +1,6 @@
 """Which harness owns which session. The statements are in `sql/leases.sql`."""
 
+import logging
 import time
 from datetime import datetime, timedelta
 
@@ -10,10 +11,13 @@ from wakeful.contracts.session import LEASE_SECONDS, Lease
 from wakeful.database import Database
 from wakeful.errors import LeaseLost
 from wakeful.jsontext import loads
+from wakeful_session import instruments
 from wakeful_session.announcer import Announcer
 from wakeful_session.log import Write, timestamp
 from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
+
+logger = logging.getLogger(__name__)
 
 SUSPECT_AFTER_CRASHES = 3
 PARK_AFTER_CRASHES = 6
@@ -91,6 +95,8 @@ class Leases:
             write = Write(lease.session_id, entries, release=True)
             logged = await write.run_locked(connection)
         self._announcer.appended(write, logged)
+        instruments.PARKED.inc()
+        logger.error("A session was parked because %s.", reason, extra={"session_id": lease.session_id})
 
     async def _log_takeovers(self, lost_at: dict[str, datetime]) -> None:
         writes = [
@@ -108,3 +114,5 @@ class Leases:
     async def _free_ownerless(self) -> None:
         for row in await self._database.fetch(SQL["free_ownerless"]):
             self._announcer.freed(row["id"])
+            instruments.TAKEOVERS.inc()
+            logger.info("A session lost its harness, and is free for a takeover.", extra={"session_id": row["id"]})

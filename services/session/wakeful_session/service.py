@@ -22,7 +22,8 @@ from wakeful.database import Database, open_database
 from wakeful.errors import LeaseLost, NotFound, Unavailable
 from wakeful.events import SPENDING, Entry
 from wakeful.jsontext import dumps, loads
-from wakeful.tasks import in_background, repeat
+from wakeful.tasks import repeat, vital_jobs
+from wakeful.telemetry import tracing
 from wakeful.toolset import thread_agent
 from wakeful_session import idempotency, log, spending, unclaimed
 from wakeful_session.announcer import Announcer
@@ -32,6 +33,7 @@ from wakeful_session.hands import Hands
 from wakeful_session.keys import Keys
 from wakeful_session.leases import Leases, primary_thread
 from wakeful_session.queries import MIGRATIONS, SQL
+from wakeful_session.turn_traces import turn_start
 
 
 class Sessions(Hands):
@@ -87,6 +89,7 @@ class Sessions(Hands):
             budget=session["budget"],
             is_workspace_capped=session["cap_standing"] == "reached",
             snapshot_at=session["snapshot_at"],
+            turn_start=await turn_start(self.database, lease.session_id, session["length"]) if tracing.tracer else None,
         )
 
     async def get_events(self, session_id: str, wanted: Slice) -> list[Entry]:
@@ -107,7 +110,8 @@ class Sessions(Hands):
             release=append.release,
             wake_in=append.wake_in,
         )
-        return await self.appender.append(write)
+        with tracing.span("session", "append", "server"):
+            return await self.appender.append(write)
 
     async def preview(self, preview: Preview) -> None:
         self.feed.preview(preview)
@@ -172,10 +176,11 @@ def _credential(id: str, vault_id: str, document: bytes) -> Credential:
 async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
     async with open_database(database_url, "public", MIGRATIONS) as database:
         sessions = Sessions(database)
-        async with in_background(
+        async with vital_jobs(
             repeat(sessions.appender.run, pause=0),
             repeat(sessions.announcer.notify_replicas, pause=0),
             repeat(sessions.announcer.listen_to_replicas, pause=0.2),
+            repeat(sessions.announcer.turn_traces.record_next, pause=0),
             repeat(sessions.feed.poll, pause=1),
             repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),

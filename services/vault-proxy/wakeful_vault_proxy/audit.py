@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from wakeful.contracts.session import Decision, SessionService
 from wakeful.errors import Unavailable
+from wakeful_vault_proxy import instruments
 from wakeful_vault_proxy.addresses import Purpose
 from wakeful_vault_proxy.guard import Refused, Unreachable
 
@@ -39,6 +40,8 @@ class Audit:
         if len(self._unsent) >= _MAX_UNSENT:
             raise Unavailable("The audit trail cannot be written.")
         self._last_time = max(time.time_ns(), self._last_time + 1)
+        outcome = "unreachable" if isinstance(refusal, Unreachable) else "refused" if refusal else "allowed"
+        instruments.decided(purpose, outcome, host, port)
         body = {
             "decided_at": datetime.now(UTC),
             "purpose": purpose,
@@ -46,7 +49,7 @@ class Audit:
             "host": host,
             "port": port,
             "path": path and path[:500],
-            "outcome": "unreachable" if isinstance(refusal, Unreachable) else "refused" if refusal else "allowed",
+            "outcome": outcome,
             "reason": refusal and str(refusal),
             "credential_ids": credential_ids,
         }

@@ -16,7 +16,8 @@ from wakeful.errors import PermissionDenied, Unavailable
 from wakeful.events import error_object
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
-from wakeful.tasks import cancel_all, in_background, repeat, start_in, until_available
+from wakeful.tasks import cancel_all, repeat, start_in, until_available, vital_jobs
+from wakeful.telemetry import logs, tracing
 from wakeful_vault_proxy.audit import Audit
 from wakeful_vault_proxy.authority import Authority, new_root
 from wakeful_vault_proxy.calls import Calls
@@ -88,7 +89,8 @@ class Vault:
         return await send_webhook(self._guard, await self._secrets.get(endpoint_id), url, event_id, body)
 
     async def sandbox_setup(self, origin: Origin) -> SandboxSetup:
-        policy = await self._sessions.get_hand_policy(origin)
+        with tracing.span("vault-proxy", "sandbox setup", "server"):
+            policy = await self._sessions.get_hand_policy(origin)
         in_use = variables(policy)
         return SandboxSetup(
             {each.auth["secret_name"]: self._authority.placeholder(origin.session_id, each.id) for each in in_use},
@@ -99,10 +101,14 @@ class Vault:
         )
 
     async def list_mcp_tools(self, session_id: str, agent_id: str, server: str) -> McpListing:
-        return await self._mcp.list_tools(session_id, agent_id, server)
+        logs.session_id.set(session_id)
+        with tracing.span("vault-proxy", "list MCP tools", "server"):
+            return await self._mcp.list_tools(session_id, agent_id, server)
 
     async def execute(self, call: ToolCall) -> ToolOutput:
-        return await self._calls.output(call, cancel=False)
+        logs.session_id.set(call.lease.session_id)
+        with tracing.span("vault-proxy", "execute", "server", {"wakeful.event.id": call.id}):
+            return await self._calls.output(call, cancel=False)
 
     async def cancel(self, call: ToolCall) -> ToolOutput:
         return await self._calls.output(call, cancel=True)
@@ -167,7 +173,7 @@ async def open_vault(
                 await secrets.put(ROOT, root := new_root())
         vault = Vault(sessions, database, secrets, Authority(root), guard, settings.mirrors())
         try:
-            async with in_background(
+            async with vital_jobs(
                 repeat(store.maintain, pause=1),
                 repeat(vault.audit.send_soon, pause=0),
                 repeat(vault.sweep, _SWEEP_SECONDS),

@@ -9,8 +9,10 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
+from wakeful import tasks
+from wakeful.errors import Unavailable
 from wakeful.settings import Settings
-from wakeful.tasks import in_background, repeat
+from wakeful.tasks import repeat, vital_jobs
 from wakeful_session.api import (
     agents,
     control,
@@ -47,6 +49,7 @@ from wakeful_session.api import (
 )
 from wakeful_session.api.caller import Backstage, Peers
 from wakeful_session.api.exports import routes as exports
+from wakeful_session.api.instruments import Observed
 from wakeful_session.api.own_harness import routes as own_harness
 from wakeful_session.api.saved_files import routes as saved_files
 from wakeful_session.api.watching import fleet, timeline, usage
@@ -65,6 +68,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
     app.state.trees = Trees(service)
     app.state.diff_slot = asyncio.Semaphore(1)  # A diff can keep a thread, and the interpreter, busy for seconds.
     errors.install(app)
+    app.add_middleware(Observed)
     for module in (
         events,
         exports,  # before `sessions`, which would take `import` for an id
@@ -105,12 +109,14 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:
+        if tasks.dead_jobs:
+            raise Unavailable("A vital job has died. This process needs a restart.")
         return {"status": "ok"}
 
     @app.get("/readyz", tags=["health"])
     async def readyz() -> dict[str, str]:
         await service.installation_id()
-        return {"status": "ok"}
+        return await healthz()
 
     return app
 
@@ -142,7 +148,7 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
     serving = asyncio.create_task(server.serve([listener]))
     backstage = app.state.backstage
     try:
-        async with in_background(
+        async with vital_jobs(
             *scheduler.jobs(backstage),
             *dreaming.jobs(backstage),
             *webhook_sender.jobs(backstage),

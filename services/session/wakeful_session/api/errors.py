@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from wakeful.errors import InvalidRequest, NotFound, RateLimited, Unavailable, WakefulError, not_supported
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
+from wakeful.telemetry import logs
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class _RequestIds:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id = scope["request_id"] = new_id("req")
+        logs.request_id.set(request_id)
         started = False
 
         async def send_with_id(message: Message) -> None:
@@ -66,6 +68,7 @@ async def _handle(request: Request, error: Exception) -> Response:
             error = NotFound(f"There is no route {request.method} {request.url.path}.")
     elif not isinstance(error, WakefulError):
         error = InvalidRequest("The request body ended early.")
+    request.scope["failure"] = error
     return _envelope(error, request.scope["request_id"])
 
 

@@ -9,7 +9,8 @@ from msgspec import Raw
 from wakeful.errors import InvalidRequest, RateLimited
 from wakeful.events import Entry
 from wakeful.jsontext import Json, dumps
-from wakeful_session import admission, standings, threads
+from wakeful.telemetry import tracing
+from wakeful_session import admission, standings, threads, turn_traces
 from wakeful_session.api import file_sources, roles, unseen_turns
 from wakeful_session.api.caller import Caller, Transaction
 from wakeful_session.api.event_models import to_entries
@@ -80,6 +81,8 @@ async def send(
             withdrawn_calls=admitted.withdrawn_calls,
         )
     )
+    if tracing.tracer and (admitted.starts or session["status"] != "idle"):
+        await turn_traces.record_input(transaction.connection, session["id"], session["length"], admitted.accepted)
     stored = {event.id: event for event in queued + logged}
     return [stored[event.id] for event in admitted.accepted]
 

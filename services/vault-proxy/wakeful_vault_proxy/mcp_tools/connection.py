@@ -1,6 +1,7 @@
 """One session's connection to one MCP server. It adds the token here and keeps it out of all that comes back."""
 
 import asyncio
+import contextvars
 import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -87,7 +88,8 @@ class Connection(httpx2.Auth):
         self._url = url
         self._secrets_used: list[Secret] = []
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self.holder = asyncio.create_task(self._hold())
+        # It outlasts the call that opens it, so it must not stay in that call's trace.
+        self.holder = asyncio.create_task(self._hold(), context=contextvars.Context())
 
     async def use(self, action: Callable[[Client], Awaitable[T]], key: str | None) -> T:
         """Raises `Failure`, or `MCPError` for the server's own answer."""

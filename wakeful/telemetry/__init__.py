@@ -1,0 +1,1 @@
+"""What every service needs for logs, metrics, traces and probes. What a service measures is in its `instruments`."""
