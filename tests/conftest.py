@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, ExitStack
 import asyncpg
 import pytest
 
-from tests.docker_engine import Engine
+from tests.cluster.node import Node
+from tests.docker_engine import IMAGE, Engine
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
@@ -18,6 +19,7 @@ os.environ.clear()
 os.environ.update(harmless)
 # An engine of this machine is not ours to call, nor are its logins ours to use.
 os.environ["DOCKER_HOST"], os.environ["DOCKER_CONFIG"] = "unix:///nonexistent/docker.sock", "/nonexistent"
+os.environ["KUBECONFIG"] = "/nonexistent"
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 IMPATIENT = {
@@ -27,6 +29,18 @@ IMPATIENT = {
     "MODEL_SILENCE_SECONDS": "3",
     "MODEL_STALL_SECONDS": "4",
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all that needs the cluster and one all else that needs Docker, so each is started once."""
+    for item in items:
+        needs = {*item.fixturenames, getattr(item, "callspec", None) and item.callspec.params.get("site")}
+        if needs & {"node", "kubernetes", "services_image"}:
+            group = "kubernetes"
+        else:
+            group = "docker" if needs & {"engine", "docker"} else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
@@ -96,6 +110,15 @@ def install(model, stack):
 @pytest.fixture(scope="session")
 def engine():
     with Engine() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def node(engine):
+    with Node() as running:
+        pause = f'FROM {IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n'
+        engine.docker("build", "--tag", "test.invalid/pause:1", "-", input=pause)
+        running.load(engine, IMAGE, "test.invalid/pause:1")
         yield running
 
 

@@ -28,6 +28,7 @@ set -e
 mount -t tmpfs none /mnt; mkdir /mnt/own /mnt/tools; mount --bind "$1" /mnt/own; mount --bind "$2" /mnt/tools
 cd /; for place in "$3" /tmp /run /opt; do mount -t tmpfs none "$place"; done
 export PATH=/mnt/tools/usr/sbin:/mnt/tools/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ln -s /mnt/own/docker.sock /run/docker.sock
 dockerd --config-file /mnt/own/config.json & wait
 """
 
@@ -40,7 +41,7 @@ class Engine:
         self.folder, self.port = Path(self._folder.name), free_port()
         self.socket_url = f"unix://{self.folder}/docker.sock"
         self._cgroup = f"wakeful-test-{secrets.token_hex(4)}"
-        _write_certificate(self.folder)
+        write_certificate(self.folder, "127.0.0.1")
         (self.folder / "config.json").write_text(json.dumps(self._config()))
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         with (self.folder / "log").open("wb") as log:
@@ -60,13 +61,19 @@ class Engine:
             self.api.close()
         self._process.kill()
         self._process.wait()
-        eventually(self._remove_cgroups)
+        eventually(lambda: remove_cgroups(self._cgroup))
         self._folder.cleanup()
 
     def variables(self, port=None):
         """For a process that is to find the engine over TCP."""
         host = f"tcp://127.0.0.1:{port or self.port}"
         return {"DOCKER_HOST": host, "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(self.folder)}
+
+    def docker(self, *arguments, program=TOOLS / "docker/usr/bin/docker", variables=None, **options):
+        environment = {"DOCKER_HOST": self.socket_url, "DOCKER_CONFIG": str(self.folder), **(variables or {})}
+        done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+        return done.stdout
 
     def _config(self):
         own = "/mnt/own"
@@ -76,6 +83,7 @@ class Engine:
             "deprecated-key-path": f"{own}/key.json",
             "cgroup-parent": f"/{self._cgroup}",
             "bridge": "none",
+            "default-address-pools": [{"base": f"198.19.{self.port % 256}.0/24", "size": 24}],
             "iptables": False,
             "ip-forward": False,
             "ip-masq": False,
@@ -92,27 +100,31 @@ class Engine:
             return docker.APIClient(self.socket_url, version="auto", timeout=120)
         return None
 
-    def _remove_cgroups(self):
-        groups = [*Path("/sys/fs/cgroup").glob(f"*/{self._cgroup}"), *Path("/sys/fs/cgroup").glob(self._cgroup)]
-        for folder in (folder for group in groups for folder, _, _ in os.walk(group, topdown=False)):
-            with suppress(OSError):
-                os.rmdir(folder)
-        return not groups
+
+def remove_cgroups(name):
+    groups = [*Path("/sys/fs/cgroup").glob(f"*/{name}"), *Path("/sys/fs/cgroup").glob(name)]
+    for folder in (folder for group in groups for folder, _, _ in os.walk(group, topdown=False)):
+        with suppress(OSError):
+            os.rmdir(folder)
+    return not groups
 
 
-def _write_certificate(folder):
+def write_certificate(folder, *addresses):
     """One certificate is the authority, the server's and the client's."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
         .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(
+            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(each)) for each in addresses]),
+            critical=False,
+        )
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
     for file in ("ca.pem", "cert.pem"):
         (folder / file).write_bytes(certificate.public_bytes(pem))
     (folder / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
     )

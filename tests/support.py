@@ -59,11 +59,11 @@ def size_of(image):
         return opened.size
 
 
-def eventually(check, timeout=30):
+def eventually(check, timeout=30, pause=0.01):
     deadline = time.monotonic() + timeout
     while not (outcome := check()):
         assert time.monotonic() < deadline, f"still not true after {timeout} s"
-        time.sleep(0.01)
+        time.sleep(pause)
     return outcome
 
 

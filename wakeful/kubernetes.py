@@ -48,9 +48,9 @@ class Objects:
         return None if response.status_code == 404 else dict(_check(response).json())
 
     async def metadata(self, label: str) -> list[Json]:
-        with _outages():
-            response = await self._http.get(self._path, params={"labelSelector": label}, headers=_METADATA_ONLY)
-        return [item["metadata"] for item in loads(_check(response).content)["items"] or ()]
+        return [
+            item["metadata"] for item in (await self._list({"labelSelector": label}, _METADATA_ONLY))["items"] or ()
+        ]
 
     async def delete(self, name: str) -> None:
         with _outages():
@@ -60,14 +60,11 @@ class Objects:
 
     async def watch(self, name: str) -> AsyncGenerator[Json | None]:
         """The object as it is, and again on each change. None once it is gone."""
-        while current := await self.get(name):
-            yield current
-            query = {
-                "watch": "true",
-                "fieldSelector": f"metadata.name={name}",
-                "resourceVersion": current["metadata"]["resourceVersion"],
-                "timeoutSeconds": _WATCH_SECONDS,
-            }
+        named = {"fieldSelector": f"metadata.name={name}"}
+        while (listed := await self._list(named))["items"]:
+            yield listed["items"][0]
+            since = listed["metadata"]["resourceVersion"]  # The object's own could be too old to watch from.
+            query = named | {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(_WATCH_SECONDS)}
             with _outages():
                 async with self._http.stream("GET", self._path, params=query, timeout=2 * _WATCH_SECONDS) as response:
                     if response.is_error:
@@ -81,6 +78,11 @@ class Objects:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def _list(self, query: dict[str, str], headers: dict[str, str] | None = None) -> Json:
+        with _outages():
+            response = await self._http.get(self._path, params=query, headers=headers)
+        return dict(loads(_check(response).content))
 
 
 def _check(response: httpx2.Response) -> httpx2.Response:

@@ -61,6 +61,18 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def save_once(file: Path, secret: str, mode: int = 0o600) -> None:
+    """Whole or not at all. Raises FileExistsError."""
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+        print(secret, file=draft, flush=True)
+        os.fchmod(draft.fileno(), mode)
+        os.fsync(draft.fileno())
+        try:
+            os.link(draft.name, file)
+        finally:
+            sync_folder(file.parent)
+
+
 def _words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
@@ -235,16 +247,11 @@ class Settings(LogSettings):
             return secret
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         saved = self.data_dir / name
-        with tempfile.NamedTemporaryFile("w", dir=self.data_dir) as draft:
-            draft.write(f"{new_secret()}\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            try:
-                os.link(draft.name, saved)  # Of services that start together, the first one wins.
-            except FileExistsError:
-                if not self.secret(name):
-                    raise SetupError(f"{saved} is empty. Delete it to have a new one generated.") from None
-        sync_folder(self.data_dir)
+        try:
+            save_once(saved, new_secret())  # Of services that start together, the first one wins.
+        except FileExistsError:
+            if not self.secret(name):
+                raise SetupError(f"{saved} is empty. Delete it to have a new one generated.") from None
         return saved.read_text().strip()
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from wakeful.errors import WakefulError
-from wakeful_cli import admin, sessions
+from wakeful_cli import admin, deploying, sessions
 
 _DEFAULT_MODEL = "claude-opus-5-6"
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.add_typer(sessions.commands, name="sessions")
 app.add_typer(admin.workspaces, name="workspaces")
 app.add_typer(admin.keys, name="keys")
+app.add_typer(deploying.commands)
 
 
 class ServiceName(StrEnum):

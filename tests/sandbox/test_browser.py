@@ -10,7 +10,7 @@ from importlib.resources import files
 import pytest
 from PIL import Image
 
-from tests.sandbox.conftest import Box
+from tests.sandbox.sites import Box
 from tests.support import eventually
 from tests.vault.conftest import limited, variable, vault_with
 from tests.vault.outside import API, OTHER

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.conftest import REGISTRIES, Box
+from tests.sandbox.conftest import REGISTRIES
+from tests.sandbox.sites import Box
 from tests.support import eventually, only
 from tests.vault.conftest import variable, vault_with
 from tests.vault.outside import API
@@ -94,10 +95,10 @@ def test_a_preparation_shows_its_progress_and_can_be_interrupted(site, chat):
 
 
 def test_an_edit_reaches_new_sessions_only_and_keeps_what_it_omits(site):
-    environment_id = site.wakeful.create_environment(env={"A": "old"}, resources={"processes": 99})
+    environment_id = site.wakeful.create_environment(env={"A": "old"}, resources={"disk_mb": 99})
     (old,) = sessions_of(site.wakeful, environment_id, 1)
     edited = old.client.request("POST", f"/v1/environments/{environment_id}", {"wakeful": {"env": {"A": "new"}}})
-    assert edited["wakeful"] == {"env": {"A": "new"}, "resources": {"processes": 99}}
+    assert edited["wakeful"] == {"env": {"A": "new"}, "resources": {"disk_mb": 99}}
     assert [box.bash("echo $A").text for box in (old, *sessions_of(site.wakeful, environment_id, 1))] == [
         "old\n",
         "new\n",
@@ -129,20 +130,14 @@ def test_a_prepared_recipe_is_removed_once_nothing_uses_it(site, stack):
     wakeful = stack.enter_context(site.installation())
     kept, dropped = (site.box(on=wakeful, setup=f"echo {word} > a") for word in ("kept", "dropped"))
 
-    def templates():
-        if site.engine:
-            tags = (tag for image in site.engine.api.images(filters=site.label(wakeful)) for tag in image["RepoTags"])
-            return [tag for tag in tags if "plain" not in tag]
-        return list(wakeful.data_dir.glob("sandboxes/*/templates/*"))
-
     assert [box.bash("cat a").text for box in (kept, dropped)] == ["kept\n", "dropped\n"]
-    assert len(templates()) == 2
+    assert len(site.templates(wakeful)) == 2
     environment_id = dropped.client.get_session(dropped.session_id).environment_id
     dropped.delete()
     wakeful.client.request("DELETE", f"/v1/environments/{environment_id}")
     wakeful.services[0].stop()
     wakeful.services[0].start()
-    eventually(lambda: len(templates()) == 1)
+    eventually(lambda: len(site.templates(wakeful)) == 1)
     assert kept.bash("cat a").text == "kept\n"
 
 

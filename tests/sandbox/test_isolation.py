@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.conftest import Box
+from tests.sandbox.sites import Box
+from wakeful import InvalidRequest
 from wakeful_sandbox.backends import bubblewrap
 from wakeful_sandbox.hand.results import SAVED_FOLDERS
 
@@ -32,25 +33,25 @@ def test_a_box_has_no_capabilities_and_cannot_gain_any(box):
 def test_a_box_is_never_root_on_the_host(box, site):
     box.bash(f"touch {box.session_id}")
     (made,) = site.workspaces(box.wakeful, box.session_id)
-    assert made.stat().st_uid == (1000 if site.engine else os.geteuid() or bubblewrap.NOBODY)
+    assert made.stat().st_uid == (1000 if site.has_image else os.geteuid() or bubblewrap.NOBODY)
 
 
-def test_a_box_cannot_reach_wakefuls_port_on_the_hosts_loopback(box):
+def test_a_box_cannot_reach_wakefuls_port_on_the_hosts_loopback(box, site):
     port = box.wakeful.url.rpartition(":")[2]
     assert "Connection refused" in box.bash(f"echo > /dev/tcp/127.0.0.1/{port}").text
-    assert box.bash("tail -n +3 /proc/net/dev | cut -d: -f1").text.split() == ["lo"]
+    assert box.bash("tail -n +3 /proc/net/dev | cut -d: -f1").text.split() == ["lo", *(["eth0"] if site.node else [])]
 
 
 def test_a_box_sees_nothing_private_of_the_host(box, site):
     private = [box.wakeful.data_dir, Path(__file__), "/etc/ssh", "/var/run/docker.sock"]
-    private += [] if site.engine else [Path.home(), "/etc/shadow", "/etc/machine-id", "/var/lib"]
+    private += [] if site.has_image else [Path.home(), "/etc/shadow", "/etc/machine-id", "/var/lib"]
     assert box.bash(f"for path in {' '.join(map(str, private))}; do [ -e $path ] && echo $path; done; :").text == ""
     assert box.bash("find /usr/etc /usr/local/etc -type f 2>/dev/null; :").text == ""
-    assert site.engine or box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
+    assert site.has_image or box.bash("cut -d: -f1 /etc/passwd").text == "agent\nnobody\n"
     ours = r"(?i)proxy|REGISTRY|INDEX|CERT|_CA[_IF]|^(APT_CONFIG|NODE_|GEM_|NPM_CONFIG_PREFIX|PIP_BREAK_)"
     names = {name for name in box.bash("env | cut -d= -f1").text.split() if not re.search(ours, name)}
     usual = "PATH HOME USER SHELL LANG LC_CTYPE TERM PAGER PWD SHLVL _ WAKEFUL_CALL_ID WAKEFUL_SHELL"
-    assert names == {*usual.split(), *(["HOSTNAME", "FROM_IMAGE"] if site.engine else [])}
+    assert names == {*usual.split(), *(["HOSTNAME", "FROM_IMAGE"] if site.has_image else [])}
 
 
 def test_a_data_folder_under_usr_is_covered(tmp_path):
@@ -88,6 +89,10 @@ def test_a_command_at_the_memory_limit_is_killed_and_the_box_lives(site):
 
 
 def test_processes_are_limited_and_files_are_still_saved_at_the_limit(site):
+    if site.node:
+        with pytest.raises(InvalidRequest, match="podPidsLimit"):
+            site.box(resources={"processes": 40})
+        return
     box = site.box(resources={"processes": 40})
     box.use("write", file_path="many.py", content=MANY)
     assert 20 < int(box.bash("python3 many.py").text) < 40

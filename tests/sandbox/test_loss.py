@@ -10,7 +10,7 @@ from contextlib import suppress
 import docker
 import pytest
 
-from tests.sandbox.conftest import Box
+from tests.sandbox.sites import Box
 from tests.support import box_of, eventually, only, sql
 from tests.vault.outside import API
 from wakeful import Conflict

@@ -2,7 +2,7 @@ import anthropic
 import pytest
 
 from tests.api.test_skills import PLAIN, loose
-from tests.sandbox.conftest import Box
+from tests.sandbox.sites import Box
 from tests.support import message, official_client
 from wakeful.testing import Reply, call
 

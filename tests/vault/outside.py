@@ -40,7 +40,8 @@ def git(*arguments, cwd):
 
 
 class Outside:
-    def __init__(self, folder):
+    def __init__(self, folder, more_hosts=()):
+        self._more_hosts = more_hosts
         self.folder = folder
         self.urls = {}
         self.git_tokens = {}
@@ -98,7 +99,7 @@ class Outside:
         app.router.add_route("*", "/{name}{rest:.*}", self._answer)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
-        for host in (API, OTHER, UNTRUSTED, UNLISTED, "localhost"):
+        for host in (API, OTHER, UNTRUSTED, UNLISTED, "localhost", *self._more_hosts):
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(
                 self._certificate(host, Authority(new_root()) if host == UNTRUSTED else self._authority)

@@ -137,7 +137,7 @@ class Installation:
         self._processes = processes
         self.command = command
         self._variables = variables or {}
-        self._settings = {
+        self.settings = {
             "API_KEY": self.api_key,
             "MODEL_BASE_URL": model_url,
             "MODEL_API_KEY": "not-a-real-key",
@@ -148,7 +148,7 @@ class Installation:
 
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="wakeful-test-")
-        self.data_dir = Path(self._settings.setdefault("DATA_DIR", f"{self._folder.name}/data"))
+        self.data_dir = Path(self.settings.setdefault("DATA_DIR", f"{self._folder.name}/data"))
         self.client = Wakeful(self.url, self.api_key)
         try:
             ports = [free_port() for _ in self._processes]
@@ -159,7 +159,7 @@ class Installation:
                 url = (
                     f"http://127.0.0.1:{next(hosts, None) or free_port()}"  # Nothing answers for one that is left out.
                 )
-                self._settings.setdefault(f"{name.upper().replace('-', '_')}_URL", url)
+                self.settings.setdefault(f"{name.upper().replace('-', '_')}_URL", url)
             for service in [self._launch(*each) for each in zip(self._processes, ports, strict=True)]:
                 service.wait_until_ready()
         except BaseException:
@@ -208,7 +208,7 @@ class Installation:
             if not name.lower().endswith("_proxy")
         }
         environment |= self._variables
-        environment |= {f"WAKEFUL_{name}": value for name, value in self._settings.items()}
+        environment |= {f"WAKEFUL_{name}": value for name, value in self.settings.items()}
         command = [*self.command, "serve", *services.split(), "--port", self.url.rpartition(":")[2]]
         log = Path(self._folder.name, f"{len(self.services)}-{services.replace(' ', '-') or 'all'}.log")
         self.services.append(Service(command, environment, log, internal_port))

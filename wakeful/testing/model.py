@@ -31,12 +31,13 @@ class ScriptedModel:
     A request of more than `window` tokens is refused as too long.
     """
 
-    def __init__(self, script: Script = (), window: int = _WINDOW) -> None:
+    def __init__(self, script: Script = (), window: int = _WINDOW, host: str = "127.0.0.1") -> None:
         self.script = script
         self.window = window
         self.requests: list[Request] = []
         self.violations: list[str] = []
         """Why requests were refused for breaking the API's rules."""
+        self._host = host
         self._injected: deque[Step] = deque()
         self._cached: set[str] = set()
         self._script_error: Exception | None = None
@@ -51,8 +52,8 @@ class ScriptedModel:
         self._injected.clear()
 
     def __enter__(self) -> Self:
-        listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener = socket.create_server((self._host, 0))
+        self.url = f"http://{self._host}:{listener.getsockname()[1]}"
         self._stop = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(listener)), daemon=True)
         self._thread.start()

@@ -57,15 +57,21 @@ def as_root(recipe: Recipe, mirrors: dict[str, str]) -> str:
     if "apt" not in recipe.packages:
         lines.append(" && ".join([*(f"command -v {program} >/dev/null" for program in toolchains), "exit 0"]))
     lines.append("chmod 1777 /tmp")  # apt checks signatures as a user of its own, and packages run scripts as theirs.
+    lines.append(with_apt(recipe.packages.get("apt", []), mirrors))
+    lines += [f"command -v {program} >/dev/null || {_APT_INSTALL} {names}" for program, names in toolchains.items()]
+    lines.append("apt-get clean")
+    return _script(lines, finally_=f"chown -R {USER_ID}:{USER_ID} {shlex.join(SAVED_FOLDERS)}")
+
+
+def with_apt(packages: list[str], mirrors: dict[str, str]) -> str:
+    lines = []
     if mirror := mirrors.get("apt"):
         pattern = shlex.quote(f"s#{_APT_HOSTS}#{_for_sed(mirror)}#")
         lines.append(f"find /etc/apt -name '*.list' -o -name '*.sources' | xargs -r sed -i -E {pattern}")
     lines.append("apt-get update --error-on=any")
-    if "apt" in recipe.packages:
-        lines.append(f"{_APT_INSTALL} {shlex.join(recipe.packages['apt'])}")
-    lines += [f"command -v {program} >/dev/null || {_APT_INSTALL} {names}" for program, names in toolchains.items()]
-    lines.append("apt-get clean")
-    return _script(lines, finally_=f"chown -R {USER_ID}:{USER_ID} {shlex.join(SAVED_FOLDERS)}")
+    if packages:
+        lines.append(f"{_APT_INSTALL} {shlex.join(packages)}")
+    return "\n".join(lines)
 
 
 def check_of_image(recipe: Recipe) -> str:

@@ -33,11 +33,16 @@ _SHOWN_LINES = 30
 Say = Callable[[str], None]
 
 
+def dockerfile_of(settings: Settings) -> bytes:
+    """That of the default image."""
+    return (settings.docker_file or files(__package__) / "Dockerfile").read_bytes()
+
+
 class Images:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._engine = engine
         self._settings = settings
-        self._dockerfile = (settings.docker_file or files(__package__) / "Dockerfile").read_bytes()
+        self._dockerfile = dockerfile_of(settings)
         digest = hashlib.sha256(self._dockerfile + settings.docker_base_image.encode()).hexdigest()
         self._default = f"wakeful-sandbox:{digest[:12]}"
         self._building = asyncio.Lock()

@@ -1,0 +1,36 @@
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: closed}
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: public-api}
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/name: session}}
+  ingress:
+    - ports: [{port: 8420}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: between-services}
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/component: service}}
+  ingress:
+    - from:
+        - podSelector: {matchLabels: {app.kubernetes.io/component: service}}
+        - namespaceSelector: {matchLabels: {wakeful.monitoring: "true"}}  # For /metrics. Calls need the token.
+      ports: [{port: 8421}]
+---
+# New sandboxes try this port, and must fail. It is open on this side, so that only their own policy can stop them.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: probe}
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/name: sandbox}}
+  ingress:
+    - from:
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: wakeful-sandboxes}}
+      ports: [{port: 8422}]
