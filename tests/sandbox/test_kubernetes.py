@@ -56,9 +56,9 @@ def test_a_pods_own_certificate_opens_no_pod(site, box, port, tmp_path):
         if identity:
             tls.load_cert_chain(identity)
         plain = socket.create_connection((pod["status"]["podIP"], port), timeout=10)
-        with tls.wrap_socket(plain, server_hostname=pod["metadata"]["name"], suppress_ragged_eofs=False) as connection:
-            with pytest.raises((ssl.SSLError, ConnectionError)):
-                connection.recv(1)  # Admitted, it would wait for us to speak.
+        connection = tls.wrap_socket(plain, server_hostname=pod["metadata"]["name"], suppress_ragged_eofs=False)
+        with connection, pytest.raises((ssl.SSLError, ConnectionError)):
+            connection.recv(1)  # Admitted, it would wait for us to speak.
     assert box.bash("true").notice is None
 
 
@@ -118,7 +118,7 @@ def test_calls_go_on_while_the_api_server_is_away(site, box):
 
 
 def test_system_packages_come_from_an_image_that_one_command_builds(site, engine, stack):
-    flat = "RUN rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] http://deb.debian.org/debian ./' > /etc/apt/sources.list"
+    flat = "RUN echo 'deb [trusted=yes] http://deb.debian.org/debian ./' > /etc/apt/sources.list"
     base = build(engine, "test.invalid/flat:1", flat, "RUN mkdir /workspace; echo mine > /workspace/from-image")
     variables = {
         "PATH": f"{TOOLS}/docker/usr/bin",
