@@ -1,6 +1,7 @@
 """The stored form of a checkpoint, format 1: the JSON that the hand's `snapshot.py` describes, in Zstandard."""
 
 import asyncio
+import math
 import re
 import stat
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,7 +12,7 @@ import zstandard
 from msgspec import Meta, Struct
 
 from wakeful.contracts.hands import OUTPUTS, Checkpoint, Output, StoredCheckpoint
-from wakeful.errors import NotFound
+from wakeful.errors import NotFound, TooLarge
 
 MAX_BYTES = 128 * 2**20
 
@@ -60,33 +61,44 @@ def _hashes(file: File | None) -> list[bytes] | None:
     return [bytes.fromhex(digest) for digest in file.chunks] if file and stat.S_ISREG(file.mode) else None
 
 
+def weight_of(path: str, file: File) -> int:
+    """Roughly the bytes of memory that the entry takes."""
+    return 300 + len(path) + (len(file.content) if isinstance(file.content, str) else 120 * len(file.chunks))
+
+
 class Files:
     """The tree that a chain of checkpoints adds up to."""
 
     def __init__(self) -> None:
         self._files: dict[str, File] = {}
         self._hashes: set[str] = set()
+        self.weight = 0
 
     def add(self, checkpoint: StoredCheckpoint) -> None:
         self._hashes.update(digest.hex() for digest in checkpoint.hashes)
         for path, file in decode(zstandard.decompress(checkpoint.manifest)).items():
+            if earlier := self._files.pop(path, None):
+                self.weight -= weight_of(path, earlier)
             if file:
                 self._files[path] = file
-            else:
-                self._files.pop(path, None)
+                self.weight += weight_of(path, file)
 
     def in_order(self) -> dict[str, File]:
         """Parents first. Content counts only if this chain has sent it, or a hash would be a key to others' files."""
         return {path: file for path, file in sorted(self._files.items()) if self._hashes.issuperset(file.chunks)}
 
 
-async def files_at(last: Checkpoint, page_after: Callable[[int], Awaitable[list[StoredCheckpoint]]]) -> dict[str, File]:
+async def files_at(
+    last: Checkpoint, page_after: Callable[[int], Awaitable[list[StoredCheckpoint]]], max_weight: float = math.inf
+) -> dict[str, File]:
     """`page_after` gives the next checkpoints of its chain after a number."""
     files, after = Files(), 0
 
     def add(page: list[StoredCheckpoint]) -> None:
         for each in page:
             files.add(each)
+            if files.weight > max_weight:
+                raise TooLarge("The sandbox has saved more files than its quota allows, so they cannot be listed.")
 
     while after < last.number:
         if not (page := await page_after(after)):

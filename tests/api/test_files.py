@@ -34,6 +34,24 @@ def test_a_file_comes_back_whole_as_a_download_and_its_blobs_go_with_it(official
     eventually(lambda: not sql(wakeful, *stored))
 
 
+def test_a_quote_in_a_name_is_kept(official):
+    assert official.beta.files.upload(file=('the "final" 100%.txt', b"")).filename == 'the "final" 100%.txt'
+
+
+def test_a_fork_and_the_taker_of_a_hand_list_its_outputs_without_a_new_sandbox(official, wakeful):
+    client, giver, taker = wakeful.client, wakeful.create_session(), wakeful.create_session()
+    client.execute(giver, "write", {"file_path": "/mnt/session/outputs/early", "content": "x"})
+    fork = client.fork(giver).id
+    client.pass_hand(giver, "main", taker)
+    client.execute(taker, "write", {"file_path": "/mnt/session/outputs/late", "content": "y"})
+    assert {each.filename for each in official.beta.files.list(scope_id=taker)} == {"early", "late"}
+    (output,) = official.beta.files.list(scope_id=fork)
+    assert official.beta.files.download(output.id).read() == b"x"
+    assert [each.id for each in official.beta.files.list(scope_id=fork)] == [output.id]
+    official.beta.files.delete(output.id)
+    assert list(official.beta.files.list(scope_id=fork)) == []
+
+
 def test_files_are_paged_both_ways_and_expire(official, http, wakeful):
     ids = [official.beta.files.upload(file=("empty", b""), expires_in_seconds=3600).id for _ in range(3)]
     assert [each.id for each in official.beta.files.list(limit=1)][:3] == ids[::-1]

@@ -94,7 +94,9 @@ def test_a_model_that_takes_no_system_turn_gets_it_from_the_user(chat, model):
 def test_models_are_listed(official):
     listed = [each.id for each in official.models.list(limit=3)]
     assert len(listed) == len(set(listed)) > 6
-    assert listed.index("claude-opus-5-6") < listed.index("claude-sonnet-4-6") < listed.index("claude-v1")
+    assert listed.index("claude-opus-5-6") < listed.index("claude-sonnet-4-6")
+    retired = {each.id: each.lifecycle for each in official.models.list(lifecycle=["retired"])}
+    assert (retired["claude-v1"], retired["claude-3-haiku"], retired.keys() & listed) == ("retired", "retired", set())
     assert official.models.retrieve("claude-haiku-4-5-20251001").id == "claude-haiku-4-5-20251001"
     assert official.beta.models.retrieve("claude-opus-5-6").max_input_tokens == 1_000_000
 

@@ -7,7 +7,8 @@ import pytest
 import zstandard
 
 from tests.support import sql
-from wakeful import InvalidRequest, NotFound
+from wakeful import InvalidRequest, NotFound, TooLarge, manifests
+from wakeful.contracts.hands import Checkpoint, StoredCheckpoint
 from wakeful.jsontext import dumps, loads
 
 FIRST = r"""
@@ -189,3 +190,16 @@ def test_a_forged_manifest_gets_no_other_content_and_no_way_out_of_an_archive(sa
             *(("endless", 2**18), ("out", 0), ("overflowing", 2), ("own", 4))
         ]
         assert archive.extractfile("own").read() == b"own\n"
+
+
+async def test_a_chain_is_given_up_once_its_tree_outgrows_the_limit_but_not_for_its_length():
+    async def chain(path_of):
+        async def page_after(number):
+            manifest = dumps({path_of(number): [0o40755, 0, 0, None]})
+            return [StoredCheckpoint(number + 1, zstandard.compress(manifest), [])]
+
+        return await manifests.files_at(Checkpoint("last", 100), page_after, max_weight=5000)
+
+    assert list(await chain(lambda _: "/same")) == ["/same"]
+    with pytest.raises(TooLarge):
+        await chain(lambda number: f"/{number}")

@@ -30,7 +30,8 @@ WORKSPACE = "/workspace"
 
 _FOLDER = File(stat.S_IFDIR | 0o755, 0, 0, None)
 _MAX_IMPLIED_DEPTH = 4  # The saved folders themselves, and those above them, are in no manifest.
-_KEPT_TREES, _KEPT_ENTRIES = 32, 300_000
+_KEPT_TREES, _KEPT_WEIGHT = 32, 128 * 2**20
+_MAX_WEIGHT_PER_FILE = 2000
 _BATCH_BYTES, _BATCH_PIECES = 4 * 2**20, 256
 
 
@@ -56,6 +57,7 @@ class Tree:
         for folder in (WORKSPACE, OUTPUTS) if hand_id else ():
             self._has_folder(folder)
         self._paths = sorted(self.files)
+        self.weight = sum(manifests.weight_of(path, file) for path, file in self.files.items())
 
     def below(self, folder: str, after: str = "") -> Iterator[str]:
         """The paths at any depth, in order."""
@@ -76,8 +78,9 @@ class Tree:
 class Trees:
     """Keeps the latest few, since browsing asks for the same tree again and again."""
 
-    def __init__(self, records: Hands) -> None:
+    def __init__(self, records: Hands, max_files: int) -> None:
         self._records = records
+        self._max_weight = max(max_files * _MAX_WEIGHT_PER_FILE, _KEPT_WEIGHT)  # Only the hand applies the quota.
         self._kept: OrderedDict[tuple[str, str], Tree] = OrderedDict()
         self._slots = asyncio.Semaphore(2)
 
@@ -88,12 +91,12 @@ class Trees:
                 if key not in self._kept:
                     last = Checkpoint(checkpoint["id"], checkpoint["number"])
                     saved = await manifests.files_at(
-                        last, lambda after: self._records.get_checkpoints(hand_id, last.id, after)
+                        last, lambda after: self._records.get_checkpoints(hand_id, last.id, after), self._max_weight
                     )
                     self._kept[key] = await asyncio.to_thread(Tree, saved, hand_id, checkpoint["created_at"])
         self._kept.move_to_end(key)
         while len(self._kept) > 2 and (  # A comparison needs two, however large.
-            len(self._kept) > _KEPT_TREES or sum(len(each.files) for each in self._kept.values()) > _KEPT_ENTRIES
+            len(self._kept) > _KEPT_TREES or sum(each.weight for each in self._kept.values()) > _KEPT_WEIGHT
         ):
             self._kept.popitem(last=False)
         return self._kept[key]

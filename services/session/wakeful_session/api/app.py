@@ -65,7 +65,7 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
     app.state.backstage = Backstage(service, peers, settings)
     app.state.peer_slots = asyncio.Semaphore(3)
     app.state.transfer_slots = asyncio.Semaphore(2)  # Exports and imports hold a connection for long.
-    app.state.trees = Trees(service)
+    app.state.trees = Trees(service, settings.checkpoint_files)
     app.state.diff_slot = asyncio.Semaphore(1)  # A diff can keep a thread, and the interpreter, busy for seconds.
     errors.install(app)
     app.add_middleware(Observed)

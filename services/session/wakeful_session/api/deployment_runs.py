@@ -40,13 +40,12 @@ def render(run: Record) -> Json:
 
 @router.get("")
 async def list_deployment_runs(caller: Caller, query: Annotated[RunQuery, fastapi.Query()]) -> Response:
-    conditions = {
+    filters = {
         "deployment_id = {}": query.deployment_id,
         "(session_id IS NULL) = {}": query.has_error,
         "(scheduled_at IS NULL) = {}": query.trigger_type and query.trigger_type == "manual",
     }
-    filters = [(sql, value) for sql, value in conditions.items() if value is not None]
-    return json_response(await paging.resource_page(caller, RUNS.source, query, render, filters=filters))
+    return json_response(await paging.resource_page(caller, RUNS.source, query, render, filters=filters.items()))
 
 
 @router.get("/{deployment_run_id}")

@@ -67,12 +67,11 @@ async def create_deployment(caller: Caller, body: DeploymentCreate) -> Response:
 async def list_deployments(caller: Caller, query: Annotated[DeploymentQuery, fastapi.Query()]) -> Response:
     if query.status and query.include_archived:
         raise InvalidRequest("status: cannot be combined with include_archived.")
-    conditions = {
+    filters = {
         "agent_id = {}": query.agent_id,
         "(paused_reason IS NULL) = {}": query.status and query.status == "active",
     }
-    filters = [(sql, value) for sql, value in conditions.items() if value is not None]
-    return json_response(await paging.resource_page(caller, DEPLOYMENTS.source, query, render, filters=filters))
+    return json_response(await paging.resource_page(caller, DEPLOYMENTS.source, query, render, filters=filters.items()))
 
 
 @router.get("/{deployment_id}")

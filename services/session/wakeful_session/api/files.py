@@ -17,7 +17,7 @@ from wakeful.errors import InvalidRequest, NotFound
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session import file_store
-from wakeful_session.api import forms, paging
+from wakeful_session.api import forms, inherited_outputs, paging
 from wakeful_session.api.caller import Caller, Transaction, UploadRoute, json_response
 from wakeful_session.api.resources import Resource
 from wakeful_session.log import timestamp
@@ -123,6 +123,8 @@ async def list_files(caller: Caller, query: Annotated[FileQuery, fastapi.Query()
     """Without a `scope_id` or `ids`, the uploads."""
     filters: list[tuple[str, object]] = [("id = ANY ({}::text[])", query.ids)] if query.ids else []
     if query.scope_id:
+        if not query.page:
+            await inherited_outputs.record(caller, query.scope_id)
         filters.append(("session = (SELECT key FROM sessions WHERE id = {})", query.scope_id))
     query.limit = max(query.limit, len(query.ids))
     if edge_id := query.after_id or query.before_id:

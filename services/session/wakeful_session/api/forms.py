@@ -61,6 +61,8 @@ async def form_of(request: Request, fields: set[str], max_bytes: int) -> AsyncIt
 
 def files_in(form: FormData, *names: str) -> list[UploadFile]:
     if parts := [part for name in names for part in form.getlist(name) if isinstance(part, UploadFile)]:
+        for part in parts:  # Browsers and SDKs escape a quote in this way, and a percent sign not at all.
+            part.filename = part.filename and part.filename.replace("%22", '"')
         return parts
     raise InvalidRequest(f"{names[0]}: Field required.")
 

@@ -11,6 +11,7 @@ from wakeful.contracts.hands import MAIN
 from wakeful.errors import Conflict, InvalidRequest, NotFound
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps, loads
+from wakeful_session.api import inherited_outputs
 from wakeful_session.api.caller import Caller, Route, Transaction, json_response
 from wakeful_session.api.environment_models import is_self_hosted, recipe_of
 from wakeful_session.api.fields import Body, HandName, Id
@@ -107,7 +108,9 @@ async def pass_hand(caller: Caller, session_id: str, hand_name: str, body: HandP
         await transaction.append(Write(session_id, [passed]))
         return render(name, hand["environment_id"], bool(hand["box"]), hand["checkpoint"])
 
-    return await caller.commit(hand_over)
+    response = await caller.commit(hand_over)
+    await inherited_outputs.record(caller, body.session_id, body.name or hand_name)
+    return response
 
 
 @router.post("/{hand_name}/release")

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import fastapi
 from fastapi import APIRouter, Response
@@ -63,11 +63,22 @@ def _models() -> dict[str, Json]:
             "type": "model",
             "display_name": model.name or model.id,
             "created_at": "1970-01-01T00:00:00Z",  # The API's way of saying that it is not known.
-            "lifecycle": "deprecated" if model.deprecated else "active",
+            "lifecycle": _lifecycle(model.id),
             "max_input_tokens": model.context_window,
         }
         for model in sorted(_price_list().models, key=lambda model: (_version(model.id), model.id), reverse=True)
     }
+
+
+def _lifecycle(model_id: str) -> str:
+    """The price list keeps retired models, and the SDK drops them. It also lacks those that are newer than itself."""
+    from anthropic.resources.messages import DEPRECATED_MODELS  # Slow to import.
+    from anthropic.types import Model
+
+    served = get_args(get_args(Model)[0])
+    if model_id not in served and _version(model_id) <= min(map(_version, served)):
+        return "retired"
+    return "deprecated" if model_id in DEPRECATED_MODELS else "active"
 
 
 def _version(model_id: str) -> list[int]:

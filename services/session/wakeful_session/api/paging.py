@@ -1,7 +1,7 @@
 """Query parameters and cursors of lists."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -85,10 +85,10 @@ async def resource_page(
     query: ResourceQuery,
     render: Callable[[Record], Json],
     order: Order = "desc",
-    filters: Sequence[tuple[str, Any]] = (),
+    filters: Iterable[tuple[str, Any]] = (),
 ) -> Json:
-    """A page of `source`, a query with the usual columns. A filter is SQL with `{}` for its value."""
-    conditions = [("workspace = {}", caller.workspace), *filters]
+    """A page of `source`, a query with the usual columns. A filter is SQL with `{}` for its value, unless None."""
+    conditions = [("workspace = {}", caller.workspace), *(each for each in filters if each[1] is not None)]
     conditions += [(f"created_at {operator} {{}}", moment) for operator, moment in query.times()]
     where = [sql.format(f"${number}") for number, (sql, _) in enumerate(conditions, 1)]
     arguments = [value for _, value in conditions]

@@ -49,7 +49,7 @@ async def list_deliveries(
     caller: Caller, webhook_endpoint_id: str, query: Annotated[DeliveryQuery, fastapi.Query()]
 ) -> Response:
     await ENDPOINTS.get(caller, webhook_endpoint_id)
-    filters = [("endpoint_id = {}", webhook_endpoint_id), *([("status = {}", query.status)] if query.status else [])]
+    filters = [("endpoint_id = {}", webhook_endpoint_id), ("status = {}", query.status)]
     return json_response(await paging.resource_page(caller, _DELIVERIES.source, query, _render, filters=filters))
 
 

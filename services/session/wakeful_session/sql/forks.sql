@@ -33,6 +33,12 @@ ORDER BY position DESC LIMIT 1;
 -- name: checkpoint
 SELECT id, number, created_at FROM checkpoints WHERE workspace = $1 AND id = $2;
 
+-- name: inherited_checkpoints
+SELECT hands.id AS hand_id, checkpoints.id, number, checkpoints.created_at
+FROM sessions JOIN hands ON holder = sessions.key JOIN checkpoints ON checkpoints.id = checkpoint
+WHERE sessions.workspace = $1 AND sessions.id = $2 AND held_until IS NULL AND hand <> hands.id
+    AND (incarnation = 0 OR name = $3);
+
 -- name: start_from_checkpoint
 UPDATE hands SET checkpoint = checkpoints.id, checkpoint_number = number FROM checkpoints
 WHERE hands.id = $1 AND checkpoints.id = $2 AND checkpoints.workspace = hands.workspace RETURNING true;

@@ -14,7 +14,9 @@ SELECT sessions.*, {progress_and_waits},
         ) AS call ORDER BY ordinality
     ) AS open_heads,
     ARRAY(
-        SELECT ROW(id, type, thread_id, substring(body FOR 1000), processed_at) FROM (
+        SELECT ROW(id, type, thread_id, CASE
+            WHEN type = 'user.tool_result' THEN substring(body FROM octet_length(body) - 60) ELSE substring(body FOR 1000)
+        END, processed_at) FROM (
             SELECT * FROM events WHERE session = key AND position >= length - 200 ORDER BY position DESC LIMIT 200
         ) AS tail WHERE type = ANY ($2::text[]) AND archived_at IS NULL
         ORDER BY position DESC LIMIT CASE WHEN status = 'running' THEN 50 ELSE 5 END
@@ -44,6 +46,7 @@ SELECT processed_at FROM events WHERE session = $1 AND position = $2;
 -- Enough of the types $5 to word them, and of the types $6 to know which call they are about.
 SELECT position, id, type, thread_id, CASE
     WHEN type = 'session.error' THEN substring(body FOR 20000)
+    WHEN type = 'user.tool_result' THEN substring(body FROM octet_length(body) - 60) -- A worker's ends with the id.
     WHEN type = ANY ($5::text[]) THEN substring(body FOR 400)
     WHEN type = ANY ($6::text[]) THEN substring(body FOR 60)
 END, processed_at

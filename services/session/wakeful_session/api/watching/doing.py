@@ -4,7 +4,6 @@ from datetime import datetime
 
 from asyncpg import Record
 
-from wakeful import events
 from wakeful.jsontext import Json
 from wakeful_session import standings
 from wakeful_session.api.watching import wording
@@ -31,16 +30,16 @@ def _doing(session: Record) -> _Doing:
     since = session["status_at"]
     if session["archived_at"]:
         return "terminated", "Archived", session["archived_at"]
-    if asked := _open_call(session, "confirmation", "approval", "Approve ") or _open_call(
-        session, "result", "custom_tool", "Answer "
-    ):
-        return asked
+    if approval := _open_call(session, "confirmation", "approval", "Approve "):
+        return approval
+    if question := _open_call(session, "result", "custom_tool", "Answer "):
+        return question
     if session["status"] == "running":
         return _at_work(session)
     if wait := standings.waiting(session):
         signal = f" for the signal {wait['signal']}" if wait["signal"] else ""
         until = f" until {wait['until'][:19]}Z" if wait["until"] else ""
-        return "signal" if signal else "timer", f"Waiting{signal}{until}", since
+        return "signal" if signal else "timer", wording.line(f"Waiting{signal}{until}"), since
     if session["status"] == "rescheduling":
         return "retry", wording.line(f"Will retry. {_last_error(session)}"), since
     if session["stop_reason"] == "retries_exhausted":
@@ -70,7 +69,7 @@ def _at_work(session: Record) -> _Doing:
     call: tuple[bytes, datetime] | None = None
     for id, type, thread, head, moment in session["recent"]:  # The latest first.
         if type in _RESULTS or type == "wait.started":
-            answered.add(wording.first_value(head))
+            answered.add(wording.call_id(head))
         elif type in _CALLS and id not in answered:
             call = head, moment  # The earliest of a reply's calls is the one that runs.
         elif type in _ENDS:
@@ -94,4 +93,4 @@ def _last_error(session: Record) -> str:
 
 def _last_words(session: Record) -> str:
     head = _latest(session, "agent.message")
-    return (head and wording.line(events.text_of(wording.partial_body(head)["content"][:1]))) or "Waiting for a message"
+    return (head and wording.line(wording.text_at(head, "content", 0, "text"))) or "Waiting for a message"

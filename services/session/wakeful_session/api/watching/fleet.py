@@ -20,6 +20,8 @@ router = APIRouter(prefix="/v1/fleet", tags=["wakeful"], route_class=Route)
 
 State = Literal["needs_you", "running", "waiting", "idle", "terminated"]
 
+_FEW = 1000
+
 # Each of these three is the condition of an index, word for word.
 _IS_BUSY = (
     "(status <> 'idle' OR coalesce(stop_reason, '') IN ('requires_action', 'budget_reached', 'retries_exhausted'))"
@@ -47,6 +49,10 @@ async def list_fleet(caller: Caller, query: Annotated[FleetQuery, fastapi.Query(
     """By state, and then the latest change of status first. `counts` follows `q` and `agent_id`."""
     database = caller.sessions.database
     where, arguments = filters(caller.workspace, query)
+    if query.q:  # A search reads every row. If it finds few, the queries that follow need not.
+        matching = await database.fetch(f"SELECT key FROM sessions WHERE {where} LIMIT {_FEW + 1:d}", *arguments)
+        if len(matching) <= _FEW:
+            where, arguments = "key = ANY ($1::bigint[])", [[row[0] for row in matching]]
     counts = dict.fromkeys(get_args(State), 0)
     counts |= {row[0]: row[1] for row in await database.fetch(counting(where), *arguments)}
     states = [query.state] if query.state else list(counts)[:-1]
@@ -119,7 +125,7 @@ def _render(session: Record, state: State) -> Json:
     return {
         "id": session["id"],
         "title": loads(session["document"])["title"],
-        "agent": {"id": session["agent_id"], "name": wording.partial_body(session["agent_head"])["name"]},
+        "agent": {"id": session["agent_id"], "name": wording.text_at(session["agent_head"], "name")},
         "status": "terminated" if session["archived_at"] else session["status"],
         "state": state,
         "activity": doing.activity(session),

@@ -29,11 +29,12 @@ _PLAIN_MARKS = {
     "context.fresh": ("compaction", "A fresh context began"),
     "user.interrupt": ("interrupt", "Interrupted"),
 }
+_OTHERS = ("model.failed", "context.fork")
 
 # The start of the body is read only of these.
 WORDED_TYPES = (*_CALLS, "session.error", "session.status_idle", "wait.started", TAKEOVER)
 ANSWERING_TYPES = (*_RESULTS, "call.started")
-TYPES = (*WORDED_TYPES, *ANSWERING_TYPES, *_REQUESTS, *_REQUEST_ENDS, *STATUS_AFTER, *_PLAIN_MARKS, "model.failed")
+TYPES = (*WORDED_TYPES, *ANSWERING_TYPES, *_REQUESTS, *_REQUEST_ENDS, *STATUS_AFTER, *_PLAIN_MARKS, *_OTHERS)
 
 
 class Span(Struct, gc=False):
@@ -77,8 +78,12 @@ class Timeline:
                 self._follow_call(type, head, moment)
             elif type in STATUS_AFTER:
                 self._change_status(STATUS_AFTER[type], head, moment, position)
+            elif type == "context.fork":  # What the parent had going does not go on here.
+                self._calls.clear()
+            elif type == "model.failed":
+                self._why_rescheduled = "Waiting to retry"
             elif position >= self._start:
-                self._note(type, thread, head, moment, position)
+                self._note(type, head, moment, position)
 
     def render(self, ended_at: datetime) -> Json:
         for span in (*self._requests.values(), *self._calls.values(), self._pause):
@@ -98,10 +103,10 @@ class Timeline:
             self._spans.append(span)
 
     def _follow_call(self, type: str, head: bytes, moment: datetime) -> None:
-        id = wording.first_value(head)
+        id = wording.call_id(head)
         running, held = self._calls.pop(id, None), self._held.pop(id, None)
         if type == "wait.started":
-            signal = wording.partial_body(head).get("signal")
+            signal = wording.line(wording.text_at(head, "signal"))
             self._why_rescheduled = f"Waiting for the signal {signal}" if signal else "Waiting for a timer"
         elif type != "call.started":
             self._close(running, moment)
@@ -115,27 +120,27 @@ class Timeline:
         self._pause = None
         if status == "running":
             return
-        for id in self._calls.keys() - self._side_calls:
+        for id in [each for each in self._calls if each not in self._side_calls]:
             self._held[id] = self._calls.pop(id)
-        stop = wording.partial_body(head).get("stop_reason", {}).get("type") if status == "idle" else None
-        why = _WAITS.get(stop or "") if status == "idle" else self._why_rescheduled
+        why: str | None = self._why_rescheduled
+        if status == "idle":
+            while self._requests:  # As when the session is parked.
+                self._close(self._requests.popitem()[1], moment)
+            why = _WAITS.get(wording.text_at(head, "stop_reason", "type"))
         self._pause = Span("waiting" if why else "idle", why or "Idle", None, moment, moment, position)
 
-    def _note(self, type: str, thread: str | None, head: bytes, moment: datetime, position: int) -> None:
+    def _note(self, type: str, head: bytes, moment: datetime, position: int) -> None:
         def mark(kind: str, text: str, at: str | None = None) -> None:
             self._mark_count += 1
             self._marks[kind].append({"kind": kind, "text": text, "at": at or timestamp(moment), "position": position})
 
         if type == TAKEOVER:
-            mark("crash", "The harness was lost", wording.partial_body(head)["lost_at"])
+            mark("crash", "The harness was lost", wording.text_at(head, "lost_at"))
             mark("recovery", "A harness took over")
         elif type == "session.error":
-            error = wording.partial_body(head).get("error", {})
-            is_loss = error.get("wakeful", {}).get("code") == "sandbox_lost"
-            is_retried = error.get("retry_status", {}).get("type") == "retrying" and error["type"] != "unknown_error"
+            is_loss = wording.text_at(head, "error", "wakeful", "code") == "sandbox_lost"
+            is_retried = wording.text_at(head, "error", "retry_status", "type") == "retrying"
             mark("sandbox_lost" if is_loss else "retry" if is_retried else "error", wording.of_error(head))
-        elif type == "model.failed":
-            self._why_rescheduled = "Waiting to retry"
         else:
             mark(*_PLAIN_MARKS[type])
 

@@ -1,16 +1,26 @@
-"""One short line about an event, from only the first bytes of its body, which can be megabytes long."""
+"""One short line about an event, from only the first bytes of its body, which can be megabytes long.
+
+A body can come from an imported file, so none of its fields is relied on.
+"""
+
+import re
 
 from pydantic_core import from_json
 
-from wakeful.jsontext import Json
-
 _LINE_CHARACTERS = 200
 _SUBJECTS = ("command", "file_path", "pattern", "url", "query", "action")
+_CALL_ID = re.compile(rb'tool_use_id":"(\w+)')
 
 
-def partial_body(head: bytes) -> Json:
-    body: Json = from_json(head.decode(errors="ignore"), allow_partial="trailing-strings")
-    return body
+def text_at(head: bytes, *path: str | int) -> str:
+    """As much as `head` has of the string at this place in the body, if one is there."""
+    try:
+        value = from_json(head.decode(errors="ignore"), allow_partial="trailing-strings")
+        for step in path:
+            value = value[step]
+    except (ValueError, LookupError, TypeError):
+        return ""
+    return value if isinstance(value, str) else ""
 
 
 def line(text: str) -> str:
@@ -19,16 +29,15 @@ def line(text: str) -> str:
 
 
 def of_call(head: bytes) -> str:
-    call = partial_body(head)
-    name, input = call.get("name", "tool"), call.get("input")
-    subject = next((input[field] for field in _SUBJECTS if field in input), None) if isinstance(input, dict) else None
-    return line(f"{name}: {subject}" if isinstance(subject, str) else name)
+    name = text_at(head, "name") or "A tool"
+    subject = next(filter(None, (text_at(head, "input", field) for field in _SUBJECTS)), "")
+    return line(f"{name}: {subject}" if subject else name)
 
 
 def of_error(head: bytes) -> str:
-    return line(partial_body(head).get("error", {}).get("message", "An error"))
+    return line(text_at(head, "error", "message"))
 
 
-def first_value(head: bytes) -> str:
-    """What is said of a call begins with the call's id."""
-    return head.split(b'"', 4)[3].decode()
+def call_id(head: bytes) -> str:
+    """Of the call that a result, or another entry, is about."""
+    return found[1].decode() if (found := _CALL_ID.search(head)) else ""
