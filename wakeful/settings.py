@@ -91,9 +91,8 @@ class LogSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="WAKEFUL_", env_ignore_empty=True, str_strip_whitespace=True)
 
     log_format: Literal["text", "json"] = "text"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    @field_validator("log_format", "log_level", mode="before")
+    @field_validator("log_format", "log_level", mode="before", check_fields=False)
     @classmethod
     def _in_any_case(cls, word: str) -> str:
         return word.strip().lower()
@@ -152,6 +151,7 @@ class Settings(LogSettings):
     compact_at_tokens: int = Field(default=150_000, ge=MIN_COMPACT_AT_TOKENS)
     session_budget_usd: float | None = Field(default=None, ge=0.01, le=1e9)
     session_retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     stuck_after_seconds: float = Field(default=1800, gt=0, le=1e9)
     trace_content: bool = False
     egress_allow_private: str = ""

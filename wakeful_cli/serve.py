@@ -37,7 +37,9 @@ for event in stream:
 def serve(names: set[str], host: str, port: int, internal_port: int) -> None:
     logs.configure(log_settings := load(LogSettings), names)
     try:
-        run_until_signalled(_serve(names, load_settings(), host, port, internal_port))
+        settings = load_settings()
+        logs.set_level(settings.log_level)
+        run_until_signalled(_serve(names, settings, host, port, internal_port))
     except WakefulError as error:
         if log_settings.log_format == "text":
             raise

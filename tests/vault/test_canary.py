@@ -1,6 +1,7 @@
 """An agent uses every kind of credential, and no secret is then anywhere that it must not be."""
 
 import base64
+import json
 import os
 import re
 import subprocess
@@ -12,9 +13,10 @@ import pytest
 import zstandard
 
 from tests.support import database_url, only, sql
+from tests.telemetry.collector import Collector, get, log_lines
 from tests.vault.conftest import APART, audit_trail, canary, limited, mcp_agent, oauth, variable
 from tests.vault.outside import API
-from wakeful.testing import Reply, call
+from wakeful.testing import Installation, Reply, call
 
 pytestmark = pytest.mark.slow
 
@@ -33,10 +35,13 @@ def memory_of(process):
 
 
 @pytest.mark.parametrize("store", ["hashicorp", "postgres"])
-def test_no_secret_is_found_anywhere(install, egress_settings, box, outside, model, request, store):
+def test_no_secret_is_found_anywhere(stack, egress_settings, box, outside, model, request, store):
     vault = store == "hashicorp" and request.getfixturevalue("hashicorp")
     in_vault = {"HASHICORP_URL": vault.url, "HASHICORP_TOKEN": vault.token} if vault else {}
-    wakeful = install(*APART, **egress_settings, **in_vault, SANDBOX_POOL="0")
+    collector = stack.enter_context(Collector())
+    telling_all = {"LOG_FORMAT": "json" if vault else "text", "LOG_LEVEL": "debug", "TRACE_CONTENT": "true"}
+    settings = egress_settings | in_vault | telling_all | {"SANDBOX_POOL": "0"}
+    wakeful = stack.enter_context(Installation(model.url, APART, settings, variables=collector.variables))
     api_key, git_token, client_secret = canary(), canary(), canary()
     url = outside.repository(git_token)
     mcp_auth = oauth(outside, canary(), client={"type": "client_secret_basic", "client_secret": client_secret})
@@ -83,6 +88,11 @@ open('ready', 'w').write('yes'); time.sleep(600)" & until [ -s ready ]; do sleep
     dump = subprocess.check_output([pg_dump, database_url(wakeful)])
     stored = sql(wakeful, "SELECT data FROM blobs UNION ALL SELECT manifest FROM checkpoints")
     checkpoints = [zstandard.decompress(row[0]) for row in stored]
+    (root,) = collector.roots(session)
+    (mcp_call,) = collector.named(root, "execute_tool whoami")
+    chats, commands_run = collector.named(root, "chat scripted", 2), collector.named(root, "execute_tool bash", 3)
+    collector.named(root, "execute", 4)  # The sandbox service and the proxy have sent theirs too.
+    metrics = [get(service, "/metrics").content for service in wakeful.services]
     places = {
         "the data folder: sandbox files, database files": (
             path.read_bytes() for path in wakeful.data_dir.rglob("*") if path.is_file()
@@ -93,6 +103,8 @@ open('ready', 'w').write('yes'); time.sleep(600)" & until [ -s ready ]; do sleep
         "events and the audit trail": [repr((session.log(), audit_trail(session, 8))).encode()],
         "model requests": [repr(model.requests).encode()],
         "logs": [service.log.read_bytes() for service in wakeful.services],
+        "metrics": metrics,
+        "traces, with content": list(collector.bodies),
         "a database dump": [dump],
         "checkpoints": checkpoints,
     }
@@ -101,3 +113,15 @@ open('ready', 'w').write('yes'); time.sleep(600)" & until [ -s ready ]; do sleep
     assert holds_a_secret(memory_of(proxy))
     assert (len(everyone) >= 4, b"Pushed".hex().encode() in dump) == (True, True)
     assert any(b"wakeful_placeholder_" in each for each in checkpoints)
+    assert b'outcome="allowed",purpose="mcp"} 0.0' not in metrics[2]
+    assert b'outcome="allowed",purpose="mcp"}' in metrics[2]
+    assert "wakeful_placeholder_" in commands_run[0].attributes["gen_ai.tool.call.result"]
+    assert mcp_call.attributes["gen_ai.tool.call.arguments"] == "{}"
+    said = [
+        json.loads(chats[0].attributes["gen_ai.input.messages"]),
+        json.loads(chats[1].attributes["gen_ai.output.messages"]),
+    ]
+    assert [messages[-1]["parts"][-1]["content"] for messages in said] == ["Go", "Done"]
+    assert "/credentials answered 200" in (
+        str(log_lines(*wakeful.services)) if vault else wakeful.services[0].log.read_text()
+    )

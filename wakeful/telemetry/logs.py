@@ -30,15 +30,19 @@ _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 def configure(settings: LogSettings, services: Collection[str]) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(",".join(sorted(services))) if settings.log_format == "json" else _Text())
-    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
-    # Below warnings, libraries log URLs, headers and bodies, and so secrets.
-    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
-    for package in ("wakeful", "wakeful_cli", *_SERVICE_OF_PACKAGE):
-        logging.getLogger(package).setLevel(level)
+    logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
     sys.excepthook = lambda _, error, __: logger.critical("Wakeful failed.", exc_info=error)
     threading.excepthook = lambda failure: logger.error("A thread failed.", exc_info=failure.exc_value)
     sys.unraisablehook = lambda failure: logger.error("A clean-up failed.", exc_info=failure.exc_value)
+
+
+def set_level(name: str) -> None:
+    level = logging.getLevelNamesMapping()[name.upper()]
+    # Below warnings, libraries log URLs, headers and bodies, and so secrets.
+    logging.getLogger().setLevel(max(level, logging.WARNING))
+    for package in ("wakeful", "wakeful_cli", *_SERVICE_OF_PACKAGE):
+        logging.getLogger(package).setLevel(level)
 
 
 def _ids(record: logging.LogRecord) -> dict[str, str]:

@@ -8,13 +8,38 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
 
 from aiohttp import web
 
 from wakeful import tasks
 from wakeful.errors import Unavailable
 
-_READY_WITHIN_SECONDS = 2
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 2
+
+
+class Inquiry(Generic[T]):
+    """A question for a peer that may be frozen. All who ask share one call, so that they cannot use up a pool.
+
+    The call is left to run when they give up, since cancelling a query also waits for Postgres.
+    """
+
+    def __init__(self, call: Callable[[], Awaitable[T]]) -> None:
+        self._call = call
+        self._pending: asyncio.Future[T] | None = None
+
+    async def ask(self) -> T:
+        """Raises `Unavailable`."""
+        if self._pending is None or self._pending.done():
+            self._pending = asyncio.ensure_future(self._call())
+            self._pending.add_done_callback(lambda call: call.cancelled() or call.exception())  # Nobody may be left.
+        pending = self._pending
+        await asyncio.wait([pending], timeout=_PATIENCE_SECONDS)
+        if not pending.done():
+            raise Unavailable(f"There was no answer in {_PATIENCE_SECONDS} s.")
+        return pending.result()
 
 
 async def healthz(_: web.Request) -> web.Response:
@@ -24,11 +49,12 @@ async def healthz(_: web.Request) -> web.Response:
 def readyz(check: Callable[[], Awaitable[object]]) -> Callable[[web.Request], Awaitable[web.Response]]:
     """`check` raises `Unavailable` if the process cannot do its work."""
 
+    inquiry = Inquiry(check)
+
     async def answer(request: web.Request) -> web.Response:
         try:
-            async with asyncio.timeout(_READY_WITHIN_SECONDS):
-                await check()
-        except (Unavailable, TimeoutError):
+            await inquiry.ask()
+        except Unavailable:
             return _answer("unavailable")
         return await healthz(request)
 

@@ -1,6 +1,5 @@
 """Metrics of the whole installation, read from the database when Prometheus asks. Every replica gives the same."""
 
-import asyncio
 import logging
 import time
 from datetime import timedelta
@@ -11,38 +10,35 @@ from prometheus_client.core import GaugeMetricFamily
 
 from wakeful.database import Database
 from wakeful.errors import Unavailable
+from wakeful.telemetry.probes import Inquiry
 from wakeful_session.leases import SUSPECT_AFTER_CRASHES
 from wakeful_session.queries import SQL
 
 logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 1  # The route needs no token, so it must not be a way to load the database.
-_PATIENCE_SECONDS = 2
 _MAX_NAMED = 20
 
 
 class Gauges:
     def __init__(self, database: Database, stuck_after_seconds: float) -> None:
-        self._database = database
         self._stuck_after = timedelta(seconds=stuck_after_seconds)
-        self._reading = asyncio.Lock()
+        self._inquiry = Inquiry(lambda: database.fetchrow(SQL["gauges"], self._stuck_after, SUSPECT_AFTER_CRASHES))
         self._metrics: list[Metric] = []
         self._stale_at = 0.0
         self._named: set[str] = set()
 
     async def read(self) -> list[Metric]:
-        async with self._reading:
-            if time.monotonic() >= self._stale_at:
-                self._metrics = await self._query()
-                self._stale_at = time.monotonic() + _FRESH_SECONDS
-            return self._metrics
+        if time.monotonic() >= self._stale_at:
+            self._metrics = await self._query()
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._metrics
 
     async def _query(self) -> list[Metric]:
         """Without the database the others are left out, since an old value would pass for a true one."""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                row = await self._database.fetchrow(SQL["gauges"], self._stuck_after, SUSPECT_AFTER_CRASHES)
-        except (Unavailable, TimeoutError):
+            row = await self._inquiry.ask()
+        except Unavailable:
             row = None
         is_up = GaugeMetricFamily("wakeful_database_up", "Whether this replica can query Postgres.", row is not None)
         if row is None:

@@ -20,6 +20,11 @@ _COST = Counter("wakeful_cost_dollars", "What model requests cost at list prices
 _TURNS = Tally("wakeful_turns", "Turns that ended.", "stop_reason", _STOP_REASONS)
 
 
+def opens_copy(entries: list[Entry]) -> bool:
+    """A fork or an import begins by going idle, which ends no turn of its own."""
+    return entries[-1].type == "context.fork"
+
+
 def count_committed(session_id: str, entries: list[Entry]) -> None:
     for entry in entries:
         if entry.type in USAGE_TYPES:
@@ -27,7 +32,7 @@ def count_committed(session_id: str, entries: list[Entry]) -> None:
             for field, token_type in _TOKEN_TYPES.items():
                 _TOKENS.count(token_type, spent[field])
             _COST.inc(spent["cost"] / 1e6)
-        elif entry.type == "session.status_idle" and events.ends_turn(entry):
+        elif entry.type == "session.status_idle" and events.ends_turn(entry) and not opens_copy(entries):
             _TURNS.count(reason := entry.body["stop_reason"]["type"])
             if reason in ("retries_exhausted", "budget_reached"):
                 logger.info("A turn ended with %s.", reason, extra={"session_id": session_id})

@@ -9,6 +9,7 @@ from wakeful.database import Connection, Database
 from wakeful.jsontext import loads
 from wakeful.tasks import until_available
 from wakeful.telemetry import logs, tracing
+from wakeful_session.instruments import opens_copy
 from wakeful_session.log import Event, Write
 from wakeful_session.queries import SQL
 
@@ -41,7 +42,9 @@ class TurnTraces:
 
     def see_committed(self, write: Write, logged: list[Event]) -> None:
         for entry, event in zip(write.entries, logged, strict=True):
-            if events.ends_turn(entry) and event.position is not None and event.processed_at:
+            if events.ends_turn(entry) and not opens_copy(write.entries):
+                assert event.position is not None
+                assert event.processed_at
                 reason = entry.body["stop_reason"]["type"]
                 self._endings.put_nowait(_Ending(write.session_id, event.position, event.processed_at, reason))
 
