@@ -15,7 +15,7 @@ from wakeful.events import text_content
 from wakeful.settings import Settings, load_settings
 from wakeful_cli.compose import EVERY_SERVICE, running, vault_database_url
 from wakeful_cli.lifetime import run_until_signalled
-from wakeful_cli.run import has_server, interrupt
+from wakeful_cli.server import has_server
 from wakeful_cli.terminal import Terminal
 from wakeful_session import embedded
 from wakeful_vault_proxy.secrets import ROOT, Secrets
@@ -64,7 +64,7 @@ def doctor(model: str) -> int:
 async def _examine(settings: Settings, model: str) -> bool:
     report = _Report()
     async with AsyncExitStack() as stack:
-        if await has_server(settings):
+        if await asyncio.to_thread(has_server, settings):
             if not await report.check("server", _greet(settings.url)):
                 return report.give_up()
             if not await report.check("database", _ask_readiness(settings.url)):
@@ -152,7 +152,7 @@ async def _trial_session(client: AsyncWakeful, model: str) -> AsyncIterator[str]
 
 
 async def _remove(client: AsyncWakeful, session_id: str) -> None:
-    if not await interrupt(client, session_id):
+    if not await client.interrupt(session_id):
         raise SetupError(f"No harness has stopped the trial session {session_id}. Check that one runs.")
     await client.request("DELETE", f"/v1/sessions/{session_id}")
 

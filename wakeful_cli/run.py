@@ -1,115 +1,183 @@
 """`wakeful run`."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-import httpx
-
-from wakeful import AsyncWakeful, InvalidRequest
-from wakeful.errors import SetupError
+from wakeful import Session, WakefulError
 from wakeful.events import text_content
 from wakeful.jsontext import Json
-from wakeful.sdk.operations import money_of
-from wakeful.settings import NO_MODEL_KEY, Settings, load_settings
-from wakeful.toolset import LONG_RUNNING, TOOLSET
-from wakeful_cli.lifetime import run_until_signalled
-from wakeful_cli.terminal import Terminal
+from wakeful_cli import lookup, server, signals
+from wakeful_cli.folders import choosing, patches, review, sending
+from wakeful_cli.folders.git import scratch_repository
+from wakeful_cli.following import Ending, Follower
+from wakeful_cli.invocation import Invocation
+from wakeful_cli.kinds import SESSIONS
+from wakeful_cli.output import dollars, short_id, usd_of
+from wakeful_cli.tasks import Task
+from wakeful_cli.terminal import one_line
 
-_INTERRUPTED = 130
-_INTERRUPT_SECONDS = 15
-
-
-def agent_of(model: str, system: str | None, is_long: bool, prompts: Path | None) -> Json:
-    options: Json = {"harness": LONG_RUNNING} if is_long else {}
-    if prompts:
-        options["prompts"] = {file.stem: _read(file) for file in prompts.glob("[!.]*.md")}
-        if not options["prompts"]:
-            raise InvalidRequest(f"{prompts} has no prompt. Name each after its role, such as coder.md.")
-    return {"name": "wakeful run", "model": model, "system": system, "tools": [{"type": TOOLSET}], "wakeful": options}
+DETACHED_BUDGET_USD = 10
 
 
-def _read(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InvalidRequest(f"{file} cannot be read as UTF-8 text: {error}") from None
+@dataclass
+class Folder:
+    path: Path
+    include: list[Path]
+    exclude: list[str]
+    with_history: bool
+    apply: bool | None
+    """None asks."""
+    patch_file: Path | None
 
 
-def run(task: str, agent: Json, budget_usd: float | None) -> int:
-    """The exit status: 0 if the agent finished, 1 if it failed, refused or got stuck, 130 if it was interrupted."""
-    if not task.strip():
-        raise InvalidRequest("The task is empty.")
-    budget = None if budget_usd is None else {"type": "limit", "max_list_cost": money_of(budget_usd)}
-    status = run_until_signalled(_run(load_settings(), task, agent, budget))
-    return _INTERRUPTED if status is None else status
+class Run:
+    def __init__(self, cli: Invocation, task: Task, folder: Folder | None) -> None:
+        self._cli, self._task, self._folder = cli, task, folder
+        self._terminal = cli.output.terminal
+        self._session: Session | None = None
+        self._began = datetime.now(UTC)
+        self._has_own_server, self._usual_url = False, cli.settings.url
 
-
-async def _run(settings: Settings, task: str, agent: Json, budget: Json | None) -> int:
-    terminal = Terminal()
-    async with _server(settings) as url, AsyncWakeful(url) as client:
-        body = {
-            "agent": (await client.request("POST", "/v1/agents", agent))["id"],
-            "budget": budget,
-            "environment_id": (await client.request("POST", "/v1/environments", {"name": "wakeful run"}))["id"],
-            "title": task.strip().splitlines()[0][:100],
-        }
-        session_id = (await client.request("POST", "/v1/sessions", body))["id"]
-        terminal.say(f"Session {session_id}", "dim")
-        try:
-            await client.emit_event(session_id, {"type": "user.message", "content": text_content(task)})
-            async for event in client.get_events(session_id, follow=True):
-                terminal.show(event)
-                if event.type in ("project.progress", "session.status_idle"):
-                    extras = (await client.get_session(session_id)).wakeful
-                    if extras.progress:
-                        terminal.say(f"${extras.cost_usd:,.2f} so far", "dim")
-                if event.type == "session.status_idle":
-                    is_stuck = extras.progress and extras.progress["stage"] != "finished"
-                    return 0 if event.data["stop_reason"]["type"] == "end_turn" and not is_stuck else 1
-        except BaseException:  # Ctrl-C, or an output that has been closed.
-            # Otherwise the agent would go on, and spend, with nobody watching.
-            if await interrupt(client, session_id):
-                terminal.say("Interrupted.", "yellow")
+    def attended(self) -> Ending:
+        with signals.as_one_interrupt():
+            parcel = self._pack()
+            with self._server():
+                session = self._prepare(parcel, None)
+                ending = self._follow(session, parcel)
+                session = self._cli.client.get_session(session.id)
+                saved = self._save_patch(session)
+        result: Json = {}
+        if self._folder and saved:
+            patch, file = saved
+            result = {"files": patch.files, "patch": file and str(file), "applied": False}
+            if not file:
+                patch.summarise(self._terminal)
             else:
-                terminal.say(f"The server did not confirm the interrupt. Check on session {session_id}.", "red")
-            raise
-    return 1
+                # Work that was cut short is applied only on a person's word.
+                apply = self._folder.apply if ending is Ending.FINISHED or not self._folder.apply else None
+                applied = review.offer(
+                    self._terminal, patch, file, self._folder.path, ending is not Ending.INTERRUPTED and apply
+                )
+                result["applied"] = bool(applied)
+                ending = Ending.NOT_APPLIED if applied is False else ending
+        self._report(session, ending.name.lower(), result)
+        return ending
 
+    def detached(self) -> Ending:
+        with signals.as_one_interrupt():
+            parcel = self._pack()
+            with self._server():
+                session = self._prepare(parcel, DETACHED_BUDGET_USD)
+                self._send(session, parcel)
+                is_started_here, self._has_own_server = self._has_own_server, False
+        assert session.budget
+        cap, id, say = usd_of(session.budget["max_list_cost"]), short_id(session.id), self._terminal.say
+        say(f"It works on by itself, and stops when it has spent {dollars(cap)}.", "bold")
+        say(f"  Watch it:        wakeful sessions tail {id}")
+        say(f"  Change the cap:  wakeful sessions budget {id} USD")
+        say(f"  Interrupt it:    wakeful sessions interrupt {id}")
+        if self._folder:
+            say(f"  Take its work:   wakeful sessions diff {id} --apply {shlex.quote(str(self._folder.path))}")
+        else:
+            say(f"  Take its work:   wakeful sessions pull {id} FOLDER")
+        if is_started_here:
+            self._say_server_stays()
+        self._report(session, "detached", {"budget_usd": cap})
+        return Ending.FINISHED
 
-async def interrupt(client: AsyncWakeful, session_id: str) -> bool:
-    """Whether the session came to rest in time."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_INTERRUPT_SECONDS):
-            await client.emit_event(session_id, {"type": "user.interrupt"})
-            while (session := await client.get_session(session_id)).status != "idle":
-                await asyncio.sleep(0.05)
-                if not session.wakeful.queued_events:  # The interrupt overtook our message, which now runs.
-                    await client.emit_event(session_id, {"type": "user.interrupt"})
-            return True
-    return False
+    def _pack(self) -> sending.Parcel | None:
+        if not (folder := self._folder):
+            return None
+        temporary = Path(self._cli.enter_context(tempfile.TemporaryDirectory(prefix="wakeful-")))
+        scratch = scratch_repository(temporary / "git")
+        choice = choosing.choose(folder.path, scratch, folder.include, folder.exclude, self._cli.settings.data_dir)
+        parcel = sending.pack(choice, temporary, folder.with_history)
+        for sentence, style in parcel.account():
+            self._terminal.say(one_line(sentence), style)
+        return parcel
 
+    @contextmanager
+    def _server(self) -> Iterator[None]:
+        settings = self._cli.settings
+        if not server.has_server(settings):
+            with self._terminal.busy("Starting a server"):
+                self._cli.settings = settings.model_copy(update={"url": server.start(settings)})
+            self._has_own_server = True
+        try:
+            yield
+        finally:
+            if self._has_own_server and self._is_server_needed():
+                self._say_server_stays()
+            elif self._has_own_server:
+                with signals.ignored():
+                    server.stop(settings)
 
-@asynccontextmanager
-async def _server(settings: Settings) -> AsyncIterator[str]:
-    if await has_server(settings):
-        yield settings.url
-        return
-    if settings.lacks_model_key():
-        raise SetupError(NO_MODEL_KEY)
-    from wakeful_cli.compose import EVERY_SERVICE, running
+    def _is_server_needed(self) -> bool:
+        """Another run may have found it meanwhile, or ours may wait for an answer."""
+        with suppress(WakefulError):
+            for session in lookup.items_of(self._cli.client, SESSIONS):
+                if datetime.fromisoformat(session["created_at"]) < self._began:
+                    break
+                is_ours = self._session and session["id"] == self._session.id
+                if session["status"] != "idle" or session["wakeful"]["awaiting"] or not is_ours:
+                    return True
+        return False
 
-    async with running(EVERY_SERVICE, settings, "127.0.0.1", 0, 0) as addresses:
-        assert addresses.public
-        yield addresses.public
+    def _say_server_stays(self) -> None:
+        url = self._cli.settings.url
+        self._terminal.say(f"A server goes on in the background, at {url}. `wakeful stop` stops it.")
+        if url != self._usual_url:
+            self._terminal.say(f"The usual port was taken, so other commands need WAKEFUL_URL={url}.", "yellow")
 
+    def _prepare(self, parcel: sending.Parcel | None, default_budget: float | None) -> Session:
+        client = self._cli.client
+        session = self._session = self._task.create_session(self._cli)
+        self._terminal.say(f"Session {session.id}", "dim")
+        if default_budget and not session.budget:
+            client.set_budget(session.id, default_budget)
+        if parcel:
+            with self._terminal.busy("Copying the folder"):
+                sending.deliver(client, session.id, parcel)
+        return client.get_session(session.id)
 
-async def has_server(settings: Settings) -> bool:
-    """One that the user has named counts, even if it is down."""
-    if "url" in settings.model_fields_set:
-        return True
-    async with httpx.AsyncClient(trust_env=False) as http:
-        with suppress(httpx.TransportError):
-            return (await http.get(f"{settings.url}/healthz")).is_success
-    return False
+    def _send(self, session: Session, parcel: sending.Parcel | None) -> None:
+        text = f"{self._task.text}\n\n{parcel.note_for_agent()}" if parcel else self._task.text
+        self._cli.client.emit_event(session.id, {"type": "user.message", "content": text_content(text)})
+
+    def _follow(self, session: Session, parcel: sending.Parcel | None) -> Ending:
+        follower = Follower(self._cli.client, self._cli.output, session)
+        try:
+            self._send(session, parcel)
+            ending = follower.until_rest(may_ask=True)
+        except BaseException as cause:  # Ctrl-C, or an output that has been closed.
+            # Otherwise the agent would go on, and spend, with nobody watching.
+            with signals.ignored():
+                has_stopped = self._cli.client.interrupt(session.id)
+            if not isinstance(cause, KeyboardInterrupt):
+                raise
+            with suppress(OSError):  # The terminal may be gone, and the patch is still to be saved.
+                if has_stopped:
+                    self._terminal.say("\nInterrupted.", "yellow")
+                else:
+                    self._terminal.say(f"The server did not confirm the interrupt. Check on {session.id}.", "red")
+            return Ending.INTERRUPTED
+        if self._cli.output.is_terminal or parcel:
+            self._terminal.say(f"\n{follower.summary()}", "dim")
+        return ending
+
+    def _save_patch(self, session: Session) -> tuple[patches.Patch, Path | None] | None:
+        if not self._folder:
+            return None
+        patch = patches.between(self._cli.client, session.id, session.metadata[sending.BASE_EVENT])
+        file = self._folder.patch_file or review.usual_place(self._cli.settings, session.id)
+        return patch, review.save(patch, file) if patch.files else None
+
+    def _report(self, session: Session, ending: str, more: Json) -> None:
+        if self._cli.output.as_json:
+            facts = {"session_id": session.id, "ending": ending, "cost_usd": session.wakeful.cost_usd}
+            self._cli.output.json({"type": "result", **facts, **more})

@@ -2,24 +2,86 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 from wakeful import Event
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Controls, what reorders or breaks a line, unpaired surrogates, and the invisible copy of ASCII.
+_ACTIVE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
+# Python counts these as printable, though they show nothing.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_UNUSUAL = re.compile(r"([^\t\n -~])")
 _RESULT_LINES = 8
 _LINE_CHARACTERS = 200
 
+TOOL_CALLS = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")
+_TOOL_RESULTS = ("agent.tool_result", "agent.mcp_tool_result", "user.tool_result", "user.custom_tool_result")
+SHOWN_TYPES = ("user.message", "agent.message", "session.error", *TOOL_CALLS, *_TOOL_RESULTS)
+
+
+def visible(text: str) -> str:
+    """For reading: joiners and the like stay, since emoji and several scripts need them."""
+    return _ACTIVE.sub(lambda found: _escaped(found[0]), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def exact(text: str, style: str = "") -> Text:
+    """For judging: every character can be seen. Those that had to be escaped are the result's spans."""
+    shown = Text(style=style)
+    for piece in _UNUSUAL.split(text):
+        if _UNUSUAL.match(piece) and (not piece.isprintable() or _BLANK.match(piece)):
+            shown.append(_escaped(piece), "reverse")
+        else:
+            shown.append(piece)
+    return shown
+
+
+def _escaped(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def gist(call: Event) -> str:
+    """A tool call in a few words."""
+    given = call.data["input"]
+    main = given.get("command") or (given.get("file_path") if call.data["name"] in ("read", "write", "edit") else None)
+    return f"{tool_name(call)}: {main or json.dumps(given, ensure_ascii=False)}"
+
+
+def tool_name(call: Event) -> str:
+    return ".".join(filter(None, (call.data.get("mcp_server_name"), call.data["name"])))
+
 
 class Terminal:
-    def __init__(self) -> None:
-        self._console = Console(soft_wrap=True)
+    def __init__(self, *, stderr: bool = False) -> None:
+        self.console = Console(soft_wrap=True, stderr=stderr, markup=False, emoji=False, highlight=False)
 
     def say(self, text: str, style: str = "") -> None:
-        visible = _CONTROL_CHARACTERS.sub(lambda control: f"\\x{ord(control[0]):02x}", text.replace("\r\n", "\n"))
-        self._console.print(Text(visible, style))
+        self.console.print(Text(visible(text), style))
+
+    @contextmanager
+    def footer(self, status: RenderableType) -> Iterator[None]:
+        """Keeps a line below all that is said, on a terminal."""
+        if not self.console.is_interactive:
+            yield
+            return
+        with Live(status, console=self.console, transient=True, refresh_per_second=8, redirect_stdout=False):
+            yield
+
+    def busy(self, doing: str) -> AbstractContextManager[None]:
+        return self.footer(Spinner("dots", Text(doing, "dim")))
 
     def show(self, event: Event) -> None:
         data = event.data
@@ -44,11 +106,10 @@ class Terminal:
                 self.say(f"> {event.text}", "bold")
             case "agent.message":
                 self.say(f"\n{event.text}")
-            case "agent.tool_use":
-                command = data["input"].get("command") or json.dumps(data["input"], ensure_ascii=False)
-                self.say(_excerpt(f"{data['name']}: {command}", "  "), "cyan")
-            case "agent.tool_result":
-                self.say(_excerpt(event.text or "(no text)", "    "), "red" if data["is_error"] else "dim")
+            case kind if kind in TOOL_CALLS:
+                self.say(_excerpt(gist(event), "  "), "cyan")
+            case kind if kind in _TOOL_RESULTS:
+                self.say(_excerpt(event.text or "(no text)", "    "), "red" if data.get("is_error") else "dim")
             case "session.error":
                 retrying = data["error"]["retry_status"]["type"] == "retrying"
                 self.say(data["error"]["message"] + (" (retrying)" if retrying else ""), "yellow")

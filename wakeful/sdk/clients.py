@@ -11,7 +11,7 @@ import httpx
 from wakeful.contracts.hands import MAIN
 from wakeful.errors import SetupError
 from wakeful.jsontext import Json
-from wakeful.sdk import operations, transfers, view_operations, worker
+from wakeful.sdk import operations, resource_operations, transfers, view_operations, worker
 from wakeful.sdk.operations import Call, Listing, Outcome, Request
 from wakeful.sdk.turn import Handler
 
@@ -32,7 +32,7 @@ def _client_options(url: str | None, api_key: str | None, workspace_id: str | No
         "headers": {
             "x-api-key": api_key,
             "anthropic-version": "2023-06-01",
-            "anthropic-beta": "managed-agents-2026-04-01",
+            "anthropic-beta": "managed-agents-2026-04-01,webhooks-2026-10-07",
             "content-type": "application/json",
             **({"anthropic-workspace-id": workspace_id} if workspace_id else {}),
         },
@@ -53,6 +53,7 @@ def _build(http: httpx.Client | httpx.AsyncClient, request: Request) -> httpx.Re
         request.path,
         params=request.params or None,
         content=content,
+        files=request.form,
         headers=request.headers | size,
         timeout=timeout,
     )
@@ -127,6 +128,7 @@ class Wakeful:
     get_session = _blocking(operations.get_session)
     get_events = _iterable(operations.get_events)
     emit_event = _blocking(operations.emit_event)
+    interrupt = _blocking(operations.interrupt)
     wake = _blocking(operations.wake)
     compact = _blocking(operations.compact)
     set_budget = _blocking(operations.set_budget)
@@ -149,6 +151,10 @@ class Wakeful:
     get_activity = _blocking(view_operations.get_activity)
     get_timeline = _blocking(view_operations.get_timeline)
     get_identity = _blocking(view_operations.get_identity)
+    get_list = _iterable(resource_operations.get_list)
+    upload = _blocking(resource_operations.upload)
+    download = _blocking(resource_operations.download)
+    ping = _blocking(resource_operations.ping)
     request = _blocking(operations.request)
 
     @contextmanager
@@ -191,6 +197,7 @@ class AsyncWakeful:
     get_session = _awaitable(operations.get_session)
     get_events = _async_iterable(operations.get_events)
     emit_event = _awaitable(operations.emit_event)
+    interrupt = _awaitable(operations.interrupt)
     wake = _awaitable(operations.wake)
     compact = _awaitable(operations.compact)
     set_budget = _awaitable(operations.set_budget)
@@ -213,6 +220,10 @@ class AsyncWakeful:
     get_activity = _awaitable(view_operations.get_activity)
     get_timeline = _awaitable(view_operations.get_timeline)
     get_identity = _awaitable(view_operations.get_identity)
+    get_list = _async_iterable(resource_operations.get_list)
+    upload = _awaitable(resource_operations.upload)
+    download = _awaitable(resource_operations.download)
+    ping = _awaitable(resource_operations.ping)
     request = _awaitable(operations.request)
 
     def forward(

@@ -5,11 +5,12 @@ error; `clients.py` drives it with or without `await`.
 """
 
 import json
+import time
 import uuid
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 10  # About 16 s of pauses: enough for a restart of the server.
 _FOLLOW_SECONDS = 25
+_INTERRUPT_SECONDS = 15
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
     pause: float = 0  # before sending
     upload: Path | None = None  # the body, in place of `content`
+    form: dict[str, tuple[str, BinaryIO]] | None = None  # or these files, with their names
     download: Path | None = None  # where a successful response's body goes
 
 
@@ -112,6 +115,19 @@ def emit_event(session_id: str, event: Mapping[str, Any], *, idempotency_key: st
     return accepted[0] if accepted else None
 
 
+def interrupt(session_id: str) -> Call[bool]:
+    """Stops the agent, and any messages that wait for it. Returns whether it came to rest within 15 seconds."""
+    deadline = time.monotonic() + _INTERRUPT_SECONDS
+    yield from emit_event(session_id, {"type": "user.interrupt"})
+    while time.monotonic() < deadline:
+        session = yield from fetch(Request("GET", session_path(session_id), pause=0.05), Session)
+        if session.status in ("idle", "terminated"):
+            return True
+        if not session.wakeful.queued_events:  # The interrupt overtook a message, which now runs.
+            yield from emit_event(session_id, {"type": "user.interrupt"})
+    return False
+
+
 def wake(session_id: str) -> Call[WakeResult]:
     """Resumes a session that gave up or waits to retry. Otherwise the result says why nothing ran."""
     return (yield from fetch(Request("POST", session_path(session_id, "/wake")), WakeResult))
@@ -124,8 +140,11 @@ def compact(session_id: str) -> Call[bool]:
 
 def set_budget(session_id: str, usd: float | None) -> Call[Session]:
     """Gives a session a limit, or changes or removes it. One that had stopped at its limit goes on."""
-    budget = None if usd is None else {"type": "limit", "max_list_cost": money_of(usd)}
-    return (yield from fetch(post(session_path(session_id), {"budget": budget}, None), Session))
+    return (yield from fetch(post(session_path(session_id), {"budget": budget_of(usd)}, None), Session))
+
+
+def budget_of(usd: float | None) -> Json | None:
+    return None if usd is None else {"type": "limit", "max_list_cost": money_of(usd)}
 
 
 def money_of(usd: float) -> Json:
@@ -161,7 +180,7 @@ def import_session(
 ) -> Call[Session]:
     """A new, idle session from an export. Its `wakeful.left_out` says what did not come along."""
     params: Json = {"vault_ids[]": list(vault_ids)} | ({"environment_id": environment_id} if environment_id else {})
-    headers = _once(idempotency_key) | {"content-type": "application/x-tar"}
+    headers = once(idempotency_key) | {"content-type": "application/x-tar"}
     return (yield from fetch(Request("POST", "/v1/sessions/import", params, None, headers, upload=Path(path)), Session))
 
 
@@ -229,10 +248,10 @@ def hand_path(session_id: str, hand: str, suffix: str) -> str:
 
 def post(path: str, body: Json, idempotency_key: str | None) -> Request:
     # The standard encoder escapes an unpaired surrogate, which the server then replaces.
-    return Request("POST", path, content=json.dumps(body), headers=_once(idempotency_key))
+    return Request("POST", path, content=json.dumps(body), headers=once(idempotency_key))
 
 
-def _once(idempotency_key: str | None) -> dict[str, str]:
+def once(idempotency_key: str | None) -> dict[str, str]:
     return {"idempotency-key": quote(idempotency_key or uuid.uuid4().hex)}
 
 

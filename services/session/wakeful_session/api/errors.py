@@ -58,7 +58,7 @@ class _RequestIds:
 
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        problems = dict.fromkeys(_describe(problem, error.body) for problem in error.errors()[:5])
+        problems = dict.fromkeys(describe(problem, error.body) for problem in error.errors()[:5])
         error = InvalidRequest(" ".join(problems))
     elif isinstance(error, HTTPException):
         segments = request.url.path.split("/")
@@ -72,7 +72,7 @@ async def _handle(request: Request, error: Exception) -> Response:
     return _envelope(error, request.scope["request_id"])
 
 
-def _describe(problem: Mapping[str, Any], body: object) -> str:
+def describe(problem: Mapping[str, Any], body: object) -> str:
     source, *location = problem["loc"]
     message = problem["msg"].removeprefix("Value error, ")
     if source == "body":

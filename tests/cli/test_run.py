@@ -1,0 +1,145 @@
+"""`wakeful run --dir`, in a pipe."""
+
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from tests.cli.conftest import doing, git, write
+from wakeful.testing import HttpError, Reply, call
+from wakeful_cli.folders import choosing
+
+
+def test_the_copy_has_the_history_and_the_dirty_tree_and_no_secret(cli, model, project, tmp_path):
+    write(project, {"deploy.pem": "a placeholder"})
+    git(project, "add", "-A")
+    git(project, "commit", "-qm", "The second commit")
+    git(project, "remote", "add", "origin", "https://me:canary@git.example/app")
+    write(project, {"app.txt": "canary"})
+    git(project, "stash", "-q")
+    secrets = {".env": "canary", "deploy.pem": "canary", "build/out": "canary", ".git/hooks/pre-commit": "canary"}
+    write(project, secrets | {"old.txt": "edited\n", "café.txt": "new\n", ".env.example": "", "big/data": "canary"})
+    write(tmp_path, {"outside": "canary"})
+    (project / "leak").symlink_to("../outside")
+    (project / "inner").symlink_to("app.txt")
+    git(write(project / "vendor", {"lib.txt": "lib\n"}), "init", "-q")
+    git(project / "vendor", "config", "http.extraheader", "canary")
+    model.script = doing(
+        "git log --format=%s; git -c core.quotePath=false status --short",
+        "grep -Rs canary . /mnt; git cat-file --batch-all-objects --batch | grep -a canary; cat vendor/lib.txt",
+    )
+    ran = cli("run", "Look", "--dir", project, "--exclude", "big")
+    status = [" M old.txt", "?? .env.example", "?? café.txt", "?? inner", "?? vendor/"]
+    assert model.requests[1].results[0].splitlines() == ["The second commit", "The first commit", *status]
+    assert model.requests[2].results == ["lib\n"]
+    assert "7 files" in ran.out
+    assert "2 commits" in ran.out
+    assert "(may hold secrets): .env, deploy.pem." in ran.out
+    assert "in the history: deploy.pem." in ran.out
+    assert "(links that lead outside): leak." in ran.out
+    assert "No file changed." in ran.out
+
+
+def test_every_kind_of_change_is_applied_beside_the_users_own_edits(cli, model, project):
+    write(
+        project, {"logo.bin": b"\0\1\2", "dos.txt": b"a\r\nb\xe9\r\n", ".gitattributes": "* text=auto\n", "mine": "1\n"}
+    )
+    (project / "mine").chmod(0o600)
+    changes = (
+        r"sed -i 's/^line 2$/the agent/' app.txt; rm old.txt; printf '\0\377' >> logo.bin; printf 'c\r\n' >> dos.txt; "
+        "echo 2 >> mine; git add -A; git commit -qm Work; mkdir -p 'a b' build node_modules; echo hi > 'a b/é.sh'; "
+        "chmod +x 'a b/é.sh' app.txt; touch empty build/x node_modules/x; ln -s app.txt link; ln -s /etc/passwd leak"
+    )
+
+    def script(request):
+        if request.turn:
+            write(project, {"app.txt": (project / "app.txt").read_text().replace("line 19", "the user")})
+        return doing(changes)[request.turn]
+
+    model.script = script
+    ran = cli("run", "Change", "--dir", project, "--apply", "--json")
+    result = ran.objects[-1]
+    assert (result["ending"], result["applied"], result["cost_usd"] > 0) == ("finished", True, True)
+    assert {"path": "logo.bin", "added": None, "removed": None} in result["files"]
+    assert {"the agent", "the user"} < set((project / "app.txt").read_text().splitlines())
+    assert (project / "logo.bin").read_bytes() == b"\0\1\2\0\xff"
+    assert (project / "dos.txt").read_bytes() == b"a\r\nb\xe9\r\nc\r\n"
+    assert [os.access(project / name, os.X_OK) for name in ("a b/é.sh", "app.txt", "empty")] == [True, True, False]
+    assert (project / "mine").stat().st_mode & 0o777 == 0o600
+    assert os.readlink(project / "link") == "app.txt"
+    assert not {"old.txt", "build", "node_modules", "leak"} & set(os.listdir(project))
+    assert "unsafe here: leak" in ran.err
+    assert git(project, "log", "--format=%s") == "The first commit\n"
+
+
+def test_a_clash_with_the_users_edits_changes_nothing_and_keeps_the_patch(cli, model, project, tmp_path):
+    def script(request):
+        write(project, {"old.txt": "the user\n"})
+        return doing("echo the agent > old.txt; echo new > new.txt")[request.turn]
+
+    model.script = script
+    ran = cli("run", "Change", "--dir", project, "--apply", "--patch", tmp_path / "work.patch", status=4)
+    assert "nothing was changed" in ran.out
+    assert ((project / "old.txt").read_text(), (project / "new.txt").exists()) == ("the user\n", False)
+    assert "+the agent" in (tmp_path / "work.patch").read_text()
+
+
+@pytest.mark.parametrize("place", ["my project/part", "no repository"])
+def test_the_printed_command_applies_the_patch_where_there_is_no_history(cli, model, project, tmp_path, place):
+    files = {"a.txt": "a\n", ".gitignore": "*.log\n", "x.log": "", "y.log": "", ".env": "A=1\n"}
+    folder = write(tmp_path / place, files)
+    model.script = doing("LC_ALL=C ls -A; echo b >> a.txt")
+    ran = cli("run", "Change", "--dir", folder, "--include", ".env", "--include", "y.log")
+    assert model.requests[1].results[0].split() == [".env", ".gitignore", "a.txt", "y.log"]
+    assert ("with no git history" in ran.out, (folder / "a.txt").read_text()) == (True, "a\n")
+    subprocess.run(shlex.split(ran.out.partition("To apply it: ")[2]), check=True)
+    assert (folder / "a.txt").read_text() == "a\nb\n"
+
+
+def test_a_shallow_clones_worktree_is_sent_with_what_history_it_has(cli, model, project, tmp_path):
+    git(project, "commit", "-qm", "The second commit", "--allow-empty")
+    git(tmp_path, "clone", "-q", "--depth=1", project.as_uri(), "shallow")
+    git(tmp_path / "shallow", "worktree", "add", "-q", "--detach", "../tree")
+    model.script = doing("git log --format=%s; git status --short")
+    cli("run", "Look", "--dir", tmp_path / "tree")
+    assert model.requests[1].results == ["The second commit\n"]
+
+
+def test_a_tree_past_the_limit_is_refused_before_anything_is_made(cli, project):
+    with (project / "video.mp4").open("wb") as file:
+        file.truncate(choosing.MAX_BYTES + 1)
+    assert "500 MiB, at video.mp4" in cli("run", "Look", "--dir", project, status=1).err
+    assert cli("sessions", "list").out == ""
+
+
+def test_the_work_of_a_run_that_failed_is_saved_and_not_applied(cli, model, project):
+    model.script = [Reply(call("bash", command="echo half > new.txt")), HttpError(400, "invalid_request_error", "No")]
+    result = cli("run", "Change", "--dir", project, "--apply", "--json", status=1).objects[-1]
+    assert (result["ending"], result["applied"], (project / "new.txt").exists()) == ("failed", False, False)
+    assert os.path.getsize(result["patch"])
+
+
+def test_a_detached_run_has_a_cap_and_its_diff_can_be_applied_later(cli, api, model, project):
+    model.script = doing("echo later > new.txt")
+    started = cli("run", "Change", "--dir", project, "--detach", "--json")
+    session_id = started.objects[-1]["session_id"]
+    assert "stops when it has spent $10.00" in started.err
+    assert api.get_session(session_id).budget["max_list_cost"]["amount"] == "1000"
+    assert cli("sessions", "tail", session_id).out.endswith("All done\n")
+    assert cli("sessions", "diff", session_id).out.endswith("@@ -0,0 +1 @@\n+later\n")
+    cli("sessions", "diff", session_id, "--apply", project)
+    assert (project / "new.txt").read_text() == "later\n"
+
+
+def test_runs_share_their_agent_and_environment_until_one_is_edited(cli, api, model):
+    model.script = [Reply("All done")]
+    cli("run", "One")
+    cli("run", "-", input="Two")
+    (agent,) = cli("agents", "list", "--json").objects
+    api.request("POST", f"/v1/agents/{agent['id']}", {"system": "Edited"})
+    cli("run", "Three")
+    assert [request.text for request in model.requests] == ["One", "Two", "Three"]
+    assert (len(cli("agents", "list").rows), len(cli("environments", "list").rows)) == (2, 1)
+    cli("run", "Four", "--agent", agent["id"][:12])
+    assert "Edited" in model.requests[-1].system

@@ -1,0 +1,1 @@
+"""A local folder's way into a sandbox, and the way back for what the agent made of it."""

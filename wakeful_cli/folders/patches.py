@@ -1,0 +1,121 @@
+"""What an agent changed, as a patch that is made here, by git, from its files before and after."""
+
+import os
+import shlex
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.text import Text
+
+from wakeful import Wakeful
+from wakeful.jsontext import Json
+from wakeful_cli.folders.git import Git, scratch_repository
+from wakeful_cli.folders.receiving import unpack
+from wakeful_cli.folders.sending import some
+from wakeful_cli.output import counted
+from wakeful_cli.terminal import Terminal, exact, one_line
+
+_LINE_STYLES = {b"+": "green", b"-": "red", b"@": "cyan", b" ": "", b"\\": "dim"}
+
+
+@dataclass
+class Patch:
+    content: bytes
+    files: list[Json]
+    """Each has a `path`, and the lines `added` and `removed`, which are None if it is binary."""
+    ignored: list[str]
+    refused: list[str]
+
+    def show(self, terminal: Terminal) -> None:
+        is_binary, lines = False, []
+        for line in self.content.removesuffix(b"\n").split(b"\n"):
+            is_binary = is_binary and not line.startswith(b"diff --git ")
+            if not is_binary:
+                text = line.removesuffix(b"\r").decode(errors="backslashreplace")
+                lines.append(exact(text, _LINE_STYLES.get(line[:1], "bold")))
+            is_binary = is_binary or line == b"GIT binary patch"
+        terminal.console.print(Text("\n").join(lines))
+
+    def summarise(self, terminal: Terminal) -> None:
+        terminal.say(f"\n{counted(len(self.files), 'file')} changed:" if self.files else "\nNo file changed.", "bold")
+        for file in self.files:
+            change = "binary" if file["added"] is None else f"+{file['added']} -{file['removed']}"
+            terminal.say(f"  {one_line(file['path'])}  {change}")
+        self.say_what_is_missing(terminal)
+
+    def say_what_is_missing(self, terminal: Terminal) -> None:
+        if self.ignored:
+            terminal.say(one_line(f"Not in the diff, as git ignores them: {some(self.ignored)}."), "dim")
+        if self.refused:
+            terminal.say(one_line(f"Not in the diff, as they are unsafe here: {some(self.refused)}."), "yellow")
+
+
+def between(client: Wakeful, session_id: str, first_event: str | None, last_event: str | None = None) -> Patch:
+    """Without a first event, from an empty folder."""
+    with tempfile.TemporaryDirectory(prefix="wakeful-") as name:
+        temporary = Path(name).resolve()
+        repository, archive = scratch_repository(temporary / "git"), temporary / "files.tar"
+        before, after = (Git.isolated(temporary / side, repository) for side in ("before", "after"))
+        before.folder.mkdir()
+        refused_before = []
+        if first_event:
+            client.download_archive(session_id, archive, event_id=first_event)
+            refused_before = unpack(archive, before.folder, with_history=False).refused
+        client.download_archive(session_id, archive, event_id=last_event)
+        refused = unpack(archive, after.folder, with_history=False).refused
+        before("add", "--all", "--force")
+        tree = before("write-tree").decode().strip()
+        after("add", "--all")
+        # What was refused is still there for the agent, so it must not count as deleted.
+        hidden = b"".join(os.fsencode(name) + b"\0" for name in refused)
+        if refused:
+            after(
+                "--literal-pathspecs",
+                "reset",
+                "-q",
+                "--pathspec-from-file=-",
+                "--pathspec-file-nul",
+                tree,
+                input=hidden,
+            )
+        diff = ("-c", "core.quotePath=false", "diff", "--cached", "--no-renames", tree)
+        return Patch(
+            after(*diff, "--binary", "--full-index"),
+            [_counts(line) for line in after(*diff, "--numstat", "-z").split(b"\0") if line],
+            list(after.names("--others", "--ignored", "--exclude-standard", "--directory")),
+            sorted(set(refused) - set(refused_before)),
+        )
+
+
+def _counts(line: bytes) -> Json:
+    added, removed, path = os.fsdecode(line).split("\t", 2)
+    return {
+        "path": path,
+        "added": None if added == "-" else int(added),
+        "removed": None if added == "-" else int(removed),
+    }
+
+
+def apply(patch: Patch, folder: Path) -> None:
+    """All of it, or with `GitFailed` none: git refuses where the user has changed the same lines meanwhile."""
+    private = {path: mode for each in patch.files if (mode := _private_mode(path := folder / each["path"]))}
+    with tempfile.TemporaryDirectory(prefix="wakeful-") as temporary:
+        repository = scratch_repository(Path(temporary, "git"))
+        Git.isolated(folder, repository)("apply", "--whitespace=nowarn", "-", input=patch.content)
+    for path, mode in private.items():  # Git knows only 644 and 755.
+        if path.is_file() and not path.is_symlink():
+            path.chmod(path.stat().st_mode & (mode | 0o700))
+
+
+def _private_mode(path: Path) -> int | None:
+    mode = path.lstat().st_mode & 0o777 if os.path.lexists(path) else None
+    return mode if mode and not mode & 0o004 else None
+
+
+def command_to_apply(file: Path, folder: Path, *options: str) -> str:
+    """Below the top of a repository, plain `git apply` would silently skip every file."""
+    prefix = Git(folder).line("rev-parse", "--show-prefix")
+    return shlex.join(
+        ["git", "-C", str(folder), "apply", *options, *([f"--directory={prefix}"] if prefix else []), str(file)]
+    )

@@ -1,0 +1,111 @@
+"""Follows a session's log as it grows."""
+
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from enum import IntEnum
+
+import msgspec
+from rich.spinner import Spinner
+from rich.text import Text
+
+from wakeful import Event, Session, Wakeful
+from wakeful_cli import approvals, asking
+from wakeful_cli.output import Output, counted, dollars, short_id, usd_of
+from wakeful_cli.terminal import TOOL_CALLS, gist, one_line
+
+
+class Ending(IntEnum):
+    """The exit statuses. 2 is a mistake in the command itself."""
+
+    FINISHED = 0
+    FAILED = 1
+    NEEDS_YOU = 3
+    NOT_APPLIED = 4
+    INTERRUPTED = 130
+
+
+def spend(session: Session) -> str:
+    cap = f" of {dollars(usd_of(session.budget['max_list_cost']))}" if session.budget else ""
+    return dollars(session.wakeful.cost_usd) + cap
+
+
+def show(output: Output, event: Event) -> None:
+    if output.as_json:
+        output.json(msgspec.to_builtins(event))
+    else:
+        output.terminal.show(event)
+
+
+class Follower:
+    def __init__(self, client: Wakeful, output: Output, session: Session) -> None:
+        """From the end of the log as `session` has it."""
+        self._client, self._output, self._session = client, output, session
+        self._next = session.wakeful.log_length
+        self._began, self._calls, self._activity = time.monotonic(), 0, "Starting"
+        self._spinner = Spinner("dots")
+
+    def until_rest(self, *, may_ask: bool) -> Ending:
+        approver = approvals.Approver(self._client, self._session.id)
+        while True:
+            with self._output.terminal.footer(self):
+                idle = next(filter(self._is_rest, self._events()), None)
+            if not idle:
+                self._output.terminal.say("The session has been archived.", "yellow")
+                return Ending.FAILED
+            if (reason := idle.data["stop_reason"]["type"]) != "requires_action":
+                progress = self._session.wakeful.progress
+                is_stuck = progress and progress["stage"] != "finished"
+                return Ending.FINISHED if reason == "end_turn" and not is_stuck else Ending.FAILED
+            calls = approvals.awaited_calls(self._client, self._session)
+            call = next(filter(approvals.needs_approval, calls), None)
+            if not (call and may_ask and asking.can_ask()):
+                self.say_what_waits(calls)
+                return Ending.NEEDS_YOU
+            approver.decide(call)
+
+    def until_archived(self) -> None:
+        for _ in self._events():
+            pass
+
+    def say_what_waits(self, calls: list[Event]) -> None:
+        id = short_id(self._session.id)
+        if any(map(approvals.needs_approval, calls)):
+            self._output.terminal.say(f"It waits for approval: `wakeful sessions approve {id}`, or `deny`.", "yellow")
+        elif calls:
+            self._output.terminal.say("It waits for a result from the program that has its tools.", "yellow")
+
+    def summary(self) -> str:
+        elapsed = timedelta(seconds=round(time.monotonic() - self._began))
+        return f"{elapsed} · {counted(self._calls, 'tool call')} · {spend(self._session)}"
+
+    def __rich__(self) -> Spinner:
+        line = Text(f"{self.summary()} · {one_line(self._activity[:200])}", "dim")
+        line.truncate(self._output.terminal.console.width - 3, overflow="ellipsis")
+        self._spinner.update(text=line)
+        return self._spinner
+
+    def _is_rest(self, event: Event) -> bool:
+        """An idle that something has since ended is not."""
+        if event.type != "session.status_idle" or self._session.status in ("running", "rescheduling"):
+            return False
+        (latest,) = self._client.get_events(self._session.id, -1, types=["session.status_idle"])
+        is_answered = event.data["stop_reason"]["type"] == "requires_action" and not self._session.wakeful.awaiting
+        return latest.id == event.id and not is_answered
+
+    def _events(self) -> Iterator[Event]:
+        for event in self._client.get_events(self._session.id, self._next, follow=True):
+            self._next = (event.position or 0) + 1
+            show(self._output, event)
+            if event.type in TOOL_CALLS:
+                self._calls, self._activity = self._calls + 1, gist(event)
+            elif event.type == "span.model_request_start":
+                self._activity = "Thinking"
+            elif event.type == "session.status_rescheduled":
+                self._activity = "Waiting"
+            is_milestone = event.type in ("project.progress", "session.status_idle")
+            if is_milestone or (event.type == "span.model_request_end" and self._output.is_terminal):
+                self._session = self._client.get_session(self._session.id)
+            if is_milestone and self._session.wakeful.progress:
+                self._output.terminal.say(f"{dollars(self._session.wakeful.cost_usd)} so far", "dim")
+            yield event
