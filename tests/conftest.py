@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster.node import Node
 from tests.docker_engine import IMAGE, Engine
+from tests.seaweed import running_seaweed
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
@@ -119,6 +120,12 @@ def node(engine):
         pause = f'FROM {IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n'
         engine.docker("build", "--tag", "test.invalid/pause:1", "-", input=pause)
         running.load(engine, IMAGE, "test.invalid/pause:1")
+        yield running
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with running_seaweed(tmp_path_factory.mktemp("seaweed")) as running:
         yield running
 
 

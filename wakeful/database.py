@@ -1,7 +1,6 @@
-"""The connection pool and migrations, for the two services that keep data in Postgres."""
+"""The connection pool, for the two services that keep data in Postgres."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from importlib.resources.abc import Traversable
@@ -12,17 +11,14 @@ from asyncpg import Record
 from asyncpg.pool import PoolConnectionProxy
 
 from wakeful.errors import SetupError, Unavailable
-from wakeful.ids import new_id
+from wakeful.migrations import history_of, migrate
 from wakeful.tasks import until_available
-
-logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     Connection: TypeAlias = PoolConnectionProxy[Record]
 else:
     Connection = PoolConnectionProxy
 
-_MIGRATION_LOCK = 0x77616B65
 _POOL_SIZE = 12
 _WAIT_FOR_CONNECTION_SECONDS = 5
 
@@ -36,14 +32,17 @@ _OUTAGES = (
     asyncpg.TransactionRollbackError,
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,  # a standby, during failover
+    asyncpg.InvalidCachedStatementError,  # A table was changed by hand. The cache has been dropped.
 )
 
 
 class Database:
     """Every method raises `Unavailable` when Postgres is away."""
 
-    def __init__(self, url: str, pool: "asyncpg.Pool[Record]") -> None:
+    def __init__(self, url: str, pool: "asyncpg.Pool[Record]", schema: str) -> None:
         self.url = url
+        self._history = history_of(schema)
+        self._migrations = ""  # their count, as we last saw it
         self._pool = pool
 
     @asynccontextmanager
@@ -58,10 +57,20 @@ class Database:
                 await self._pool.release(connection)
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
+    async def transaction(self, is_snapshot: bool = False) -> AsyncIterator[Connection]:
+        """A statement that was prepared before its table gained a column fails, and only outside a transaction can
+        asyncpg try again. So we begin by reading the list of migrations, which also keeps a new one out until we end.
+        """
+        mode = "ISOLATION LEVEL REPEATABLE READ, READ ONLY" if is_snapshot else ""
         async with self.connection() as connection:
-            # A frozen replica must not keep a session's row locked.
-            await connection.execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'")
+            migrations = await connection.execute(
+                # A frozen replica must not keep a session's row locked.
+                f"BEGIN {mode}; SET LOCAL idle_in_transaction_session_timeout = '10s';"
+                f"LOCK TABLE {self._history} IN ACCESS SHARE MODE; SELECT FROM {self._history}"
+            )
+            if migrations != self._migrations:
+                await connection.reload_schema_state()  # of the whole pool
+                self._migrations = migrations
             yield connection
             await connection.execute("COMMIT")
 
@@ -99,63 +108,28 @@ def outages_as_unavailable() -> Iterator[None]:
 @asynccontextmanager
 async def open_database(url: str, schema: str, migrations: Traversable) -> AsyncIterator[Database]:
     try:
-        direct = await _hears_notifications(url)
+        connection = await asyncpg.connect(url, timeout=10, statement_cache_size=0)
     except (*_OUTAGES, asyncpg.PostgresError, ValueError) as error:
         # A parser's complaint can quote the URL, password and all.
         cause = "it is not a valid postgresql:// URL" if isinstance(error, ValueError) else error
         raise SetupError(f"Cannot use the database: {cause}. Check WAKEFUL_DATABASE_URL.") from None
-    if not direct:
-        logger.warning(
-            "LISTEN hears nothing on this database, as behind PgBouncer in transaction mode. "
-            "Replicas will learn of each other's events by polling, up to a second late."
-        )
+    try:
+        with outages_as_unavailable():
+            # A pooler such as PgBouncer makes up the process id that it greets us with.
+            is_direct = await connection.fetchval("SELECT pg_backend_pid()") == connection.get_server_pid()
+            await migrate(connection, schema, migrations)
+            await connection.close()
+    finally:
+        connection.terminate()
     pool = await asyncpg.create_pool(
         url,
         min_size=3,
         max_size=_POOL_SIZE,
         command_timeout=60,
         connection_class=_RollsBackQuietly,
-        # Such a pooler does not keep prepared statements either.
-        statement_cache_size=200 if direct else 0,
+        statement_cache_size=200 if is_direct else 0,  # Through a pooler, each may reach another connection.
     )
     try:
-        database = Database(url, pool)
-        await _migrate(database, schema, migrations)
-        yield database
+        yield Database(url, pool, schema)
     finally:
         pool.terminate()
-
-
-async def _hears_notifications(url: str) -> bool:
-    heard = asyncio.Event()
-    channel = new_id("probe").lower()
-    listener = await asyncpg.connect(url, timeout=10, statement_cache_size=0)
-    try:
-        await listener.add_listener(channel, lambda *_: heard.set())
-        speaker = await asyncpg.connect(url, timeout=10)
-        await speaker.execute(f"NOTIFY {channel}")
-        await speaker.close()
-        try:
-            await asyncio.wait_for(heard.wait(), 2)
-        except TimeoutError:
-            return False
-        return True
-    finally:
-        await listener.close()
-
-
-async def _migrate(database: Database, schema: str, folder: Traversable) -> None:
-    migrations = {file.name: file for file in folder.iterdir()}
-    history = f"{schema}.wakeful_migrations"
-    async with database.transaction() as connection:
-        await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-        # IF NOT EXISTS would need the right to create schemas, even when there is nothing to create.
-        if not await connection.fetchval("SELECT to_regnamespace($1) IS NOT NULL", schema):
-            await connection.execute(f"CREATE SCHEMA {schema}")
-        await connection.execute(f"CREATE TABLE IF NOT EXISTS {history} (name text PRIMARY KEY)")
-        applied = {row["name"] for row in await connection.fetch(f"SELECT name FROM {history}")}
-        if newer := applied - migrations.keys():
-            raise SetupError(f"The database is from a newer Wakeful (migration {max(newer)}). Upgrade Wakeful.")
-        for name in sorted(migrations.keys() - applied):
-            await connection.execute(migrations[name].read_text())
-            await connection.execute(f"INSERT INTO {history} VALUES ($1)", name)

@@ -79,6 +79,10 @@ class Unavailable(WakefulError):
     type = "overloaded_error"
 
 
+class ObjectMissing(WakefulError):
+    """The object store answers, and lacks what was written to it."""
+
+
 class LeaseLost(WakefulError):
     """The caller no longer owns the session, and must stop working on it."""
 

@@ -108,6 +108,10 @@ class Settings(LogSettings):
     session_url: str | None = None
     sandbox_url: str | None = None
     vault_proxy_url: str | None = None
+    advertise_url: str | None = None
+    drain_seconds: float = Field(default=0, ge=0, le=3600)
+    blob_url: str | None = None
+    blob_grace_days: float = Field(default=7, ge=1, le=36_500)
     sandbox: str = "auto"
     sandbox_cpus: float = Field(default=4, ge=0.1)
     sandbox_memory_mb: int = Field(default=8192, ge=64)
@@ -174,7 +178,9 @@ class Settings(LogSettings):
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().resolve()
 
-    @field_validator("url", "session_url", "sandbox_url", "vault_proxy_url", "model_base_url", "hashicorp_url")
+    @field_validator(
+        "url", "session_url", "sandbox_url", "vault_proxy_url", "advertise_url", "model_base_url", "hashicorp_url"
+    )
     @classmethod
     def _http_url(cls, url: str | None) -> str | None:
         if url:
@@ -188,6 +194,13 @@ class Settings(LogSettings):
         if domain and not re.fullmatch(r"([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:\d{1,5})?", domain):
             raise ValueError("write a domain such as preview.example.net, with no scheme or path")
         return domain
+
+    @field_validator("blob_url")
+    @classmethod
+    def _object_store(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"((s3|gs|az)://[\w.-]+(/[^?#]*)?|file:///[^?#]+)", url):
+            raise ValueError("write s3://BUCKET/PREFIX, the same with gs:// or az://, or file:///FOLDER")
+        return url
 
     @field_validator("package_mirrors")
     @classmethod

@@ -22,9 +22,12 @@ _KEYS: tuple[SecretName, ...] = ("api_key", "encryption_key")
 _CHUNK_BYTES = 2**20
 
 # The original's boxes may still run. Under these names, each is found to be lost and is replaced.
-_DISOWN_BOXES = """
+# Its packs are copied to our own folder of the object store, since it may delete them.
+_DISOWN = """
     UPDATE installation SET sandbox_owner = substr(gen_random_uuid()::text, 1, 13);
     UPDATE hands SET box = box || '-before-restore' WHERE box IS NOT NULL;
+    DO $$ BEGIN UPDATE packs SET check_at = now(); DELETE FROM session_replicas;
+        EXCEPTION WHEN undefined_table THEN END $$;
     ANALYZE
 """
 
@@ -41,6 +44,12 @@ def backup(file: Path) -> int:
     if settings.hashicorp_url or settings.encryption_key:
         apart = "HashiCorp Vault" if settings.hashicorp_url else "WAKEFUL_ENCRYPTION_KEY"
         print(f"It is of no use without {apart}, which is not in it.")
+    if settings.blob_url:
+        print(
+            f"Files' content is not in it, but at {settings.blob_url}. What is deleted from now on stays there for "
+            f"{settings.blob_grace_days:g} days (WAKEFUL_BLOB_GRACE_DAYS). To restore it later than that, "
+            "copy the store now as well."
+        )
     return 0
 
 
@@ -127,7 +136,7 @@ async def _load(archive: zipfile.ZipFile, url: str) -> None:
                 loading.stdin.write(chunk)
                 await loading.stdin.drain()
     connection = await asyncpg.connect(url)
-    await connection.execute(_DISOWN_BOXES)
+    await connection.execute(_DISOWN)
     await connection.close()
 
 

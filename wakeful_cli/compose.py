@@ -1,5 +1,6 @@
 """Puts services together: by direct calls where they share this process, and by RPC where they do not."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -82,10 +83,14 @@ async def running(
             from wakeful_session.api.app import create_app, serve_api
             from wakeful_session.api.caller import Peers
 
+            advertised = settings.advertise_url or await _url_for_others(internal)
+            await stack.enter_async_context(own_sessions.replicas.joined(advertised, process.token))
             await stack.enter_async_context(
                 serve_api(create_app(own_sessions, Peers(vault, sandbox, ports), process.token, settings), public)
             )
         await stack.enter_async_context(watchdog.watching())
+        if names != {"harness"}:  # Nobody calls a harness.
+            stack.push_async_callback(process.drain, own_sessions)
         yield Addresses(_url(public) if public else None, _url(internal))
 
 
@@ -95,6 +100,7 @@ class _Process:
         self._settings = settings
         self.token = settings.ensure_secret("internal_token")
         self._internal = web.Application()
+        self._is_draining = False
         self._readings: list[metrics.Reading] = []
 
     async def connect(self, contract: type, name: str) -> Any:
@@ -106,15 +112,21 @@ class _Process:
     async def start_sessions(self) -> "Sessions":
         from wakeful_session.embedded import embedded_postgres
         from wakeful_session.gauges import Gauges
+        from wakeful_session.packs import packs_of
+        from wakeful_session.relay import Replica
+        from wakeful_session.replicas import ROUTE, token_of
         from wakeful_session.service import open_sessions
 
+        packs = packs_of(self._settings)
         if self._settings.database_url:
             url = self._settings.database_url.get_secret_value()
         else:
             url = await self._stack.enter_async_context(embedded_postgres(self._settings.data_dir))
-        sessions = await self._stack.enter_async_context(open_sessions(url))
+        sessions = await self._stack.enter_async_context(open_sessions(url, packs))
         await sessions.keys.install_operator_key(self._settings.ensure_secret("api_key"))
         self._internal.router.add_get("/rpc/session", rpc.handler(SessionService, sessions, self.token))
+        relay_token = token_of(sessions.replicas.id, self.token)
+        self._internal.router.add_get(ROUTE, rpc.handler(Replica, sessions.announcer.relay, relay_token))
         self._readings.append(Gauges(sessions.database, self._settings.stuck_after_seconds).read)
         return sessions
 
@@ -141,9 +153,21 @@ class _Process:
         self._internal.router.add_get("/rpc/sandbox", rpc.handler(SandboxService, sandboxes, self.token))
         return sandboxes
 
+    async def drain(self, own_sessions: "Sessions | None") -> None:
+        """Goes on serving while load balancers learn that we are leaving."""
+        self._is_draining = True
+        if own_sessions:
+            own_sessions.is_draining = True
+        await asyncio.sleep(self._settings.drain_seconds)
+
     async def serve_internal(self, listener: socket.socket, sessions: SessionService) -> None:
+        async def check_ready() -> str:
+            if self._is_draining:
+                raise Unavailable("This replica is stopping.")
+            return await sessions.installation_id()
+
         self._internal.router.add_get("/healthz", probes.healthz)
-        self._internal.router.add_get("/readyz", probes.readyz(sessions.installation_id))
+        self._internal.router.add_get("/readyz", probes.readyz(check_ready))
         self._internal.router.add_get("/metrics", metrics.handler(self._readings))
         runner = web.AppRunner(self._internal, access_log=None, shutdown_timeout=0.05)
         await runner.setup()
@@ -180,5 +204,18 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
 
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return _http_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+async def _url_for_others(listener: socket.socket) -> str:
+    """In a pod or a container, the host's name stands for the address that others can reach."""
+    host, port = listener.getsockname()[:2]
+    if host in ("0.0.0.0", "::"):
+        with suppress(OSError):
+            found = await asyncio.to_thread(socket.getaddrinfo, socket.gethostname(), port, listener.family)
+            return _http_url(str(found[0][4][0]), port)
+    return _url(listener)
+
+
+def _http_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -10,7 +10,7 @@ import asyncpg
 import httpx
 
 from wakeful import AsyncWakeful
-from wakeful.errors import SetupError, WakefulError
+from wakeful.errors import SetupError, Unavailable, WakefulError
 from wakeful.events import text_content
 from wakeful.settings import Settings, load_settings
 from wakeful_cli.compose import EVERY_SERVICE, running, vault_database_url
@@ -18,12 +18,15 @@ from wakeful_cli.lifetime import run_until_signalled
 from wakeful_cli.server import has_server
 from wakeful_cli.terminal import Terminal
 from wakeful_session import embedded
+from wakeful_session.blob_store import BlobStore
+from wakeful_session.packs import Packs, packs_of
 from wakeful_vault_proxy.secrets import ROOT, Secrets
 from wakeful_vault_proxy.service import open_store
 
 _CHECK_SECONDS = 90
 _FIXES = {
     "database": "Check WAKEFUL_DATABASE_URL, or for embedded Postgres the free space and postgres/postgres.log.",
+    "storage": "Check WAKEFUL_BLOB_URL and the cloud's variables. The key must put, get, list and delete objects.",
     "server": "Check any setting named above, WAKEFUL_URL, WAKEFUL_API_KEY, and what `wakeful serve` prints.",
     "sandbox": "Start Docker or install bubblewrap, and check WAKEFUL_SANDBOX. Docker builds its image at first use.",
     "proxy": "Check that the vault proxy runs, and that the other services have its WAKEFUL_VAULT_PROXY_URL.",
@@ -73,6 +76,8 @@ async def _examine(settings: Settings, model: str) -> bool:
         else:
             await report.check("database", _open_database(settings))
             reaching = _throwaway_server(settings)
+        if settings.blob_url:
+            await report.check("storage", _try_storage(settings.blob_url, settings.blob_grace_days))
         try:
             client = await stack.enter_async_context(reaching)
             session_id = await stack.enter_async_context(_trial_session(client, model))
@@ -114,6 +119,8 @@ async def _open_database(settings: Settings) -> str:
             version = await connection.fetchval("SHOW server_version")
             is_set_up = await connection.fetchval("SELECT to_regclass('installation') IS NOT NULL")
             installation_id = is_set_up and await connection.fetchval("SELECT id FROM installation")
+            if await connection.fetchval("SELECT to_regclass('packs') IS NOT NULL"):
+                await BlobStore(packs_of(settings)).check_settings(connection)
         finally:
             await connection.close()
         if installation_id:
@@ -124,12 +131,20 @@ async def _open_database(settings: Settings) -> str:
     return f"Postgres {version} commits durably{', and its secrets can be read' if installation_id else ''}."
 
 
+async def _try_storage(url: str, grace_days: float) -> str:
+    try:
+        await Packs(url, grace_days).try_out()
+    except Unavailable as outage:
+        raise SetupError(str(outage.__cause__)) from None
+    return f"{url} takes, lists, returns and deletes objects. It covers database backups of up to {grace_days:g} days."
+
+
 @asynccontextmanager
 async def _throwaway_server(settings: Settings) -> AsyncIterator[AsyncWakeful]:
     """On the real database, it would set sessions and schedules going."""
     with tempfile.TemporaryDirectory(prefix="wakeful-doctor-") as folder:
-        apart = dict.fromkeys(("database_url", "vault_database_url", "hashicorp_url"))
-        own = settings.model_copy(update=apart | {"data_dir": Path(folder), "sandbox_pool": 0})
+        apart = dict.fromkeys(("database_url", "vault_database_url", "hashicorp_url", "blob_url", "advertise_url"))
+        own = settings.model_copy(update=apart | {"data_dir": Path(folder), "sandbox_pool": 0, "drain_seconds": 0})
         async with (
             running(EVERY_SERVICE, own, "127.0.0.1", 0, 0) as addresses,
             AsyncWakeful(addresses.public, own.secret("api_key")) as client,

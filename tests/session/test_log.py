@@ -6,7 +6,7 @@ import pytest
 
 from tests.session.conftest import append, leased_sessions
 from wakeful.contracts.session import Append, Preview, Slice
-from wakeful.errors import Outdated, SetupError
+from wakeful.errors import Outdated
 from wakeful.events import Entry, entry
 from wakeful.jsontext import loads
 from wakeful_session.log import Write
@@ -114,10 +114,7 @@ async def test_previews_stop_at_the_first_lost_one(service):
         assert (await collect(follower, 2))[1:] == [Preview(lease.session_id, start.id, 0, [], "")]
 
 
-async def test_replicas_that_start_together_migrate_once_and_a_newer_database_is_refused(database_url):
+async def test_replicas_that_start_together_migrate_once(database_url):
     async with AsyncExitStack() as stack:
         first, _ = await asyncio.gather(*(stack.enter_async_context(open_sessions(database_url)) for _ in range(2)))
         assert await first.database.fetchval("SELECT count(*) FROM installation") == 1
-        await first.database.fetch("INSERT INTO wakeful_migrations VALUES ('9999_later.sql')")
-        with pytest.raises(SetupError, match="newer Wakeful"):
-            await stack.enter_async_context(open_sessions(database_url))

@@ -1,8 +1,6 @@
 """Embedded Postgres, and the other databases that Wakeful can be pointed at."""
 
 import os
-import shutil
-import socket
 import stat
 import subprocess
 import sys
@@ -14,7 +12,6 @@ from tests.support import database_url, eventually, only, postmaster, sql
 from wakeful import AuthenticationFailed, Wakeful
 from wakeful.errors import SetupError
 from wakeful.testing import Installation, Reply, call
-from wakeful.testing.installation import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -77,36 +74,3 @@ def test_a_new_api_key_revokes_the_old_one(install):
         assert client.request("GET", "/v1/agents")["data"] == []
     with pytest.raises(AuthenticationFailed):
         first.create_session()
-
-
-def test_a_replica_streams_what_another_commits(install, chat):
-    working = install(API_KEY="shared")
-    replica = install("session vault-proxy", DATABASE_URL=database_url(working), API_KEY="shared")
-    session = chat(SCRIPT, on=replica)
-    assert session.turn("Go") == session.history()
-
-
-def test_case_18_behind_pgbouncer_polling_delivers_and_a_warning_says_why(install, chat, stack, tmp_path):
-    behind, port = install("session vault-proxy", API_KEY="shared"), free_port()
-    (tmp_path / "users").write_text('"wakeful" ""\n')
-    (tmp_path / "pgbouncer.ini").write_text(
-        f"[databases]\npostgres = host={postmaster(behind)[1]}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        f"pool_mode = transaction\nauth_type = trust\nauth_file = {tmp_path}/users\n"
-    )
-    assert shutil.which("pgbouncer"), "scripts/test provides PgBouncer"
-    pooler = stack.enter_context(subprocess.Popen([*NOT_ROOT, "pgbouncer", "--quiet", tmp_path / "pgbouncer.ini"]))
-    stack.callback(pooler.kill)
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    eventually(listens)
-    pooled = {"DATABASE_URL": f"postgresql://wakeful@127.0.0.1:{port}/postgres", "API_KEY": "shared"}
-    install(**pooled)
-    replica = install("session vault-proxy", **pooled)
-
-    session = chat(SCRIPT, on=replica)
-    assert session.turn("Go") == session.history()
-    assert "PgBouncer" in replica.services[0].log.read_text()

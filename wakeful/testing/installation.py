@@ -45,6 +45,7 @@ _NO_CLOUD_LOOKUPS = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "BOTO_CONFIG": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_METADATA_ENDPOINT": "disabled",  # for obstore, which has no such switch, and cannot dial this
     "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
     "NO_GCE_CHECK": "true",
 }

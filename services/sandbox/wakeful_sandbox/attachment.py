@@ -9,16 +9,16 @@ from wakeful.contracts.hands import MAIN, Checkpoint, Hand, Origin
 from wakeful.contracts.sandbox import ToolOutput
 from wakeful.contracts.session import SessionService
 from wakeful.contracts.vault_proxy import VaultProxy
-from wakeful.errors import LeaseLost, NotFound
+from wakeful.errors import LeaseLost, NotFound, ObjectMissing
 from wakeful.events import text_content
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful.tasks import in_background, until_available
 from wakeful_sandbox import furnishing, instruments, notices
 from wakeful_sandbox.answers import Rested, SetUp, Status
-from wakeful_sandbox.backends import Limits
+from wakeful_sandbox.backends import BoxFailed, Limits
 from wakeful_sandbox.checkpoints import Checkpoints
-from wakeful_sandbox.hand.wire import EGRESS, RESTORE, SAVE, StreamClosed
+from wakeful_sandbox.hand.wire import EGRESS, RESTORE, SAVE, Stream, StreamClosed
 from wakeful_sandbox.link import ANSWER_SECONDS, Broken, Link
 from wakeful_sandbox.mounts import Mounts
 
@@ -54,7 +54,15 @@ class Attachment:
         hand, settings = self.hand, self.peers.settings
         origin, checkpoints = Origin(hand.session_id, hand.id), Checkpoints(self.peers.sessions, settings, hand)
         way_out = furnishing.way_out(self.open_calls.traced(self.peers.egress), origin)
-        self.link.handlers = {EGRESS: way_out, SAVE: checkpoints.save, RESTORE: checkpoints.restore}
+        losses: list[ObjectMissing] = []
+
+        async def restore(stream: Stream) -> None:
+            try:
+                await checkpoints.restore(stream)
+            except ObjectMissing as loss:
+                losses.append(loss)
+
+        self.link.handlers = {EGRESS: way_out, SAVE: checkpoints.save, RESTORE: restore}
         try:
             setup = await self.peers.vault.sandbox_setup(origin)
         except NotFound as ended:
@@ -68,7 +76,12 @@ class Attachment:
             "quota": {"bytes": settings.checkpoint_mb * 2**20, "files": settings.checkpoint_files},
             **furnishing.surroundings(setup, hand.recipe, limits),
         }
-        answer = await self.link.ask(request, SetUp)
+        try:
+            answer = await self.link.ask(request, SetUp)
+        except StreamClosed:
+            if losses:  # Going on without those files would make their loss final.
+                raise BoxFailed(f"its files cannot be restored. {losses[0]}") from None
+            raise
         if answer.fenced:
             raise LeaseLost(f"The hand {hand.id} has been passed on.")
         self.first_checkpoint, self.untold_errors = answer.checkpoint, furnishing.errors_of(setup, answer)
@@ -131,8 +144,8 @@ class Attachment:
             request = {"op": "rest", "force": not status, "held": status and status.held}
             async with in_background(self.close_if_silent()):
                 rested = await self.link.ask(request, Rested)
-                if self.mounts and not rested.declined:  # A background job may have written to memory.
-                    await self.mounts.after_call()
+                if self.mounts and not rested.declined and rested.was_used:
+                    await self.mounts.before_rest()
             if rested.declined:
                 return False
             keep_box = bool(rested.unsaved and status)

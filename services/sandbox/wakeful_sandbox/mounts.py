@@ -20,9 +20,11 @@ from typing import IO
 
 from wakeful import blobs, skill_files
 from wakeful.contracts.hands import HandRecords, Mount
+from wakeful.errors import ObjectMissing
 from wakeful.jsontext import Json
 from wakeful.tasks import until_available
 from wakeful_sandbox.answers import Mounted, Remembered
+from wakeful_sandbox.backends import BoxFailed
 from wakeful_sandbox.hand.results import LIBRARY, MARKS, READ_ONLY_FOLDERS
 from wakeful_sandbox.link import Broken, Link
 
@@ -66,8 +68,18 @@ class Mounts:
         notes, self._notes = list(dict.fromkeys(self._notes)), []
         return notes
 
-    async def _mount(self) -> None:
-        wanted = await until_available(lambda: self._records.get_mounts(self._hand_id))
+    async def before_rest(self) -> None:
+        """A background job may have written to memory, and the calls may all have come through another replica."""
+        async with self._one_at_a_time:
+            wanted = await self._wanted() if self._version is None else []
+            if any(each.is_writable for each in wanted):
+                await self._announce(wanted)
+        await self.after_call()
+
+    async def _wanted(self) -> list[Mount]:
+        return await until_available(lambda: self._records.get_mounts(self._hand_id))
+
+    async def _announce(self, wanted: list[Mount]) -> Mounted:
         request = {
             "op": "mount",
             "links": {each.path: _place(each) for each in wanted if each.kind != "file" and not each.is_writable},
@@ -79,6 +91,10 @@ class Mounts:
             f"{path} is taken by something else. Look for it under {LIBRARY}." for path in answer.blocked[:5]
         ]
         self._stores, self.skills = [each for each in wanted if each.memory_store_id], _skills(answer.skills)
+        return answer
+
+    async def _mount(self) -> None:
+        answer = await self._announce(wanted := await self._wanted())
         for id in answer.mounted.keys() - {each.id for each in wanted}:
             await self._remove([answer.mounted[id], f"{MARKS}/{id}"])
         missing = [each for each in wanted if each.id not in answer.mounted and not each.memory_store_id]
@@ -110,8 +126,11 @@ class Mounts:
     async def _fetch(self, mount: Mount, spool: IO[bytes]) -> None:
         for page in itertools.count():
             reading = functools.partial(self._records.read_mount, self._hand_id, mount.id, page)
-            if not (compressed := await until_available(reading)):
-                return
+            try:
+                if not (compressed := await until_available(reading)):
+                    return
+            except ObjectMissing as loss:
+                raise BoxFailed(f"{mount.path} cannot be mounted. {loss}") from None
             await asyncio.to_thread(spool.write, await asyncio.to_thread(blobs.content_of, compressed))
 
     async def _exchange(self, store: Mount) -> None:

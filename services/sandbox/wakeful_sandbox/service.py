@@ -121,6 +121,8 @@ class Sandboxes:
                 }
                 output = await attachment.link.ask(request, Output)
                 return LiveOutput(output.text, f"call.{output.offset}", output.skipped)
+            if hand.box:  # Another replica runs the call.
+                self._attachments.begin(hand_id, provision=False)
         await asyncio.sleep(min(wait, _PROGRESS_POLL_SECONDS))
         return LiveOutput("", cursor)
 

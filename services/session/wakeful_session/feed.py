@@ -1,12 +1,13 @@
 """Follows a session's log: in order, with no gap and no repeat.
 
-Events committed through this replica reach a follower from memory. Whenever that would leave a gap
-(another replica wrote, a hint was lost, the reader is slow) it reads the log instead.
+Events reach a follower from memory, whether this replica committed them or another relayed them. Whenever that
+would leave a gap (a replica is cut off, two have raced, the reader is slow) it reads the log instead.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from wakeful.contracts.session import Preview
@@ -16,8 +17,16 @@ from wakeful_session import log
 from wakeful_session.log import Event
 from wakeful_session.queries import SQL
 
-_MAX_BUFFERED_BYTES = 2**20
+Interest = Literal["nothing", "events", "previews"]  # Previews come with the events.
+
+MAX_BUFFERED_BYTES = 2**20
 _ITEM_OVERHEAD_BYTES = 300
+
+
+def size_of(item: list[Event] | Preview) -> int:
+    if isinstance(item, Preview):
+        return _ITEM_OVERHEAD_BYTES * max(len(item.events), 1)
+    return sum(len(event.body) + _ITEM_OVERHEAD_BYTES for event in item)
 
 
 class Follower:
@@ -25,13 +34,14 @@ class Follower:
         self.position = position
         self.wants_previews = wants_previews
         self.is_client = True
-        self.saw_foreign_turn = False  # It read the start of one from the log, and not from this replica's memory.
+        self.saw_foreign_turn = False  # The start of one came from the log or from another replica.
         self.end: Literal["archived", "deleted", "shutdown"] | None = None
         self._database = database
         self._session_id = session_id
         self._buffer: list[Event | Preview] = []
         self._buffered_bytes = 0
         self._behind = True
+        self._last_gap: int | None = None
         self._stirred = asyncio.Event()
         self._expected_previews: dict[str, tuple[str, int]] = {}  # by thread
 
@@ -46,15 +56,16 @@ class Follower:
                 alarm.cancel()
         if self._behind:
             self._behind = False
-            with suppress(Unavailable):  # The feed's poll nudges us again.
-                return self._in_order(await self._read_log())
-            return []
-        items, self._buffer, self._buffered_bytes = self._buffer, [], 0
-        return self._in_order(items)
+            try:
+                logged = await self._read_log()
+            except Unavailable:  # The feed's poll nudges us again.
+                return []
+            self._buffer = _merged(logged, self._buffer)
+        return self._take_in_order()
 
     def offer(self, items: Sequence[Event | Preview], size: int) -> None:
         self._buffered_bytes += size
-        if self._buffered_bytes > _MAX_BUFFERED_BYTES:
+        if self._buffered_bytes > MAX_BUFFERED_BYTES:
             self._buffer, self._buffered_bytes, self._behind = [], 0, True
         else:
             self._buffer += items
@@ -79,14 +90,14 @@ class Follower:
             unread = log.Selection(head["key"], self.position, head["length"])
             events, more = await log.read(self._database, unread)
         self._behind |= more
-        self.saw_foreign_turn |= any(event.type == "session.status_running" for event in events)
+        self.saw_foreign_turn |= _starts_turn(events)
         if head["archived"] and not more:
             self.end = "archived"
         return events
 
-    def _in_order(self, items: Sequence[Event | Preview]) -> list[Event | Preview]:
+    def _take_in_order(self) -> list[Event | Preview]:
         passed: list[Event | Preview] = []
-        for item in items:
+        for index, item in enumerate(self._buffer):
             if isinstance(item, Preview):
                 # Previews form a prefix of the reply: after a lost one, no later one matches.
                 if (item.request_id, item.number) == self._expected_previews.get(item.thread):
@@ -101,8 +112,34 @@ class Follower:
                 passed.append(item)
             elif item.position and item.position > self.position:
                 self._behind = True
-                break
+                if self._last_gap == self.position:  # The log could not fill it.
+                    break
+                self._buffer, self._last_gap = self._buffer[index:], self.position
+                return passed
+        self._buffer, self._buffered_bytes = [], 0
         return passed
+
+
+def _starts_turn(events: list[Event]) -> bool:
+    return any(event.type == "session.status_running" for event in events)
+
+
+def _merged(logged: list[Event], buffered: list[Event | Preview]) -> list[Event | Preview]:
+    """Each logged event as late as it can be, so that the end of a reply does not overtake its previews."""
+    positions, unmerged = {event.id: event.position for event in logged}, deque(logged)
+    merged: list[Event | Preview] = []
+    for item in buffered:
+        up_to = positions.get(item.request_id) if isinstance(item, Preview) else item.position
+        while unmerged and up_to is not None and (unmerged[0].position or 0) <= up_to:
+            merged.append(unmerged.popleft())
+        merged.append(item)
+    return [*merged, *unmerged]
+
+
+def _interest_of(followers: set[Follower]) -> Interest:
+    if any(each.wants_previews for each in followers):
+        return "previews"
+    return "events" if followers else "nothing"
 
 
 class Feed:
@@ -110,6 +147,7 @@ class Feed:
         self._database = database
         self._followers: dict[str, set[Follower]] = {}
         self._closed = False
+        self.on_change: Callable[[str, Interest], None] = lambda *_: None  # for each follower that comes or goes
 
     @contextmanager
     def follow(self, session_id: str, position: int, wants_previews: bool = False) -> Iterator[Follower]:
@@ -118,25 +156,31 @@ class Feed:
             follower.shut_down()
         followers = self._followers.setdefault(session_id, set())
         followers.add(follower)
+        self.on_change(session_id, _interest_of(followers))
         try:
             yield follower
         finally:
             followers.remove(follower)
             if not followers:
                 del self._followers[session_id]
+            self.on_change(session_id, _interest_of(followers))
+
+    def interests(self) -> dict[str, Interest]:
+        return {session_id: _interest_of(followers) for session_id, followers in self._followers.items()}
 
     def is_followed(self, session_id: str) -> bool:
         return any(each.is_client for each in self._followers.get(session_id, ()))
 
-    def publish(self, session_id: str, events: list[Event]) -> None:
-        size = sum(len(event.body) + _ITEM_OVERHEAD_BYTES for event in events)
+    def publish(self, session_id: str, events: list[Event], is_foreign: bool = False) -> None:
+        size = size_of(events)
         for follower in self._followers.get(session_id, ()):
+            follower.saw_foreign_turn |= is_foreign and _starts_turn(events)
             follower.offer(events, size)
 
     def preview(self, preview: Preview) -> None:
         for follower in self._followers.get(preview.session_id, ()):
             if follower.wants_previews:
-                follower.offer([preview], _ITEM_OVERHEAD_BYTES * len(preview.events))
+                follower.offer([preview], size_of(preview))
 
     def nudge(self, session_id: str) -> None:
         for follower in self._followers.get(session_id, ()):

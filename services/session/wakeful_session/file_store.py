@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from wakeful import blobs
 from wakeful.contracts.hands import Output
 from wakeful.database import Connection, Database
-from wakeful.errors import Conflict, TooLarge
+from wakeful.errors import TooLarge
 from wakeful.ids import new_id
 from wakeful.jsontext import Json, dumps
+from wakeful_session.blob_store import BlobStore
 from wakeful_session.queries import SQL
 
 MAX_BYTES = 500 * 2**20
@@ -36,7 +37,7 @@ def described(filename: str, mime_type: str | None, size: int) -> Json:
 
 
 async def write(
-    database: Database | Connection, workspace: int, read: Callable[[int], bytes]
+    store: BlobStore, source: Database | Connection, workspace: int, read: Callable[[int], bytes]
 ) -> tuple[list[bytes], int]:
     """Returns the hashes and the size. The blobs are kept for an hour, and for good once a file names them."""
     hashes: list[bytes] = []
@@ -48,27 +49,21 @@ async def write(
             raise TooLarge(f"A file may have {MAX_BYTES // 2**20} MiB.")
         page = await asyncio.to_thread(blobs.to_blobs, chunks)
         hashes += [blob.hash for blob in page]
-        new = blobs.distinct(page)
-        await database.fetch(
-            SQL["store_file_blobs"], workspace, [each.hash for each in new], [each.data for each in new]
-        )
+        await store.put(source, workspace, blobs.distinct(page))
     return hashes, size
 
 
-async def hold(connection: Connection, workspace: int, hashes: list[bytes]) -> None:
-    if await connection.fetchval(SQL["hold_blobs"], workspace, hashes) < len(set(hashes)):
-        raise Conflict("The file's content was removed before it could be saved. Send it again.")
+async def page_of(store: BlobStore, source: Database | Connection, file_id: str, page: int) -> list[bytes]:
+    file = await source.fetchrow(SQL["file_chunks"], file_id, page * _CHUNKS_PER_PAGE, _CHUNKS_PER_PAGE)
+    if not file or not file["hashes"]:
+        return []
+    found = await store.get(source, file["workspace"], file["hashes"])
+    return [blob.data for blob in found] if len(found) == len(file["hashes"]) else []  # It has just been deleted.
 
 
-async def page_of(database: Database | Connection, file_id: str, page: int) -> list[bytes]:
-    return [
-        row[0] for row in await database.fetch(SQL["file_chunks"], file_id, page * _CHUNKS_PER_PAGE, _CHUNKS_PER_PAGE)
-    ]
-
-
-async def read(database: Database | Connection, file_id: str) -> AsyncIterator[bytes]:
+async def read(store: BlobStore, source: Database | Connection, file_id: str) -> AsyncIterator[bytes]:
     page = 0
-    while compressed := await page_of(database, file_id, page):
+    while compressed := await page_of(store, source, file_id, page):
         yield await asyncio.to_thread(blobs.content_of, compressed)
         page += 1
 

@@ -22,12 +22,12 @@ from wakeful.database import Database
 from wakeful.errors import LeaseLost, Outdated, TooLarge
 from wakeful.jsontext import dumps, loads
 from wakeful_session import file_store, memories
+from wakeful_session.blob_store import BlobStore, columns
 from wakeful_session.projection import calls_needing
 from wakeful_session.queries import SQL
 
 _TEMPLATE = "template-"
 _CHAIN_PAGE_BYTES = 4 * 2**20
-_BLOBS_PER_COLLECTION = 2000
 
 
 def body_prefix(field: str, value: str) -> bytes:
@@ -38,8 +38,9 @@ def body_prefix(field: str, value: str) -> bytes:
 class Hands:
     """Implements `wakeful.contracts.hands.HandRecords`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, blobs: BlobStore) -> None:
         self.database = database
+        self.blobs = blobs
 
     async def get_hand(self, hand_id: str) -> Hand:
         row = await self.database.fetchrow(SQL["hand"], hand_id)
@@ -88,11 +89,11 @@ class Hands:
         async with self.database.transaction() as connection:
             if not (hand := await connection.fetchrow(SQL["hand"], hand_id)):
                 raise LeaseLost(f"The hand {hand_id} has ended, or has been passed on.")
-            await file_store.hold(connection, hand["workspace"], hashes)
+            await self.blobs.hold(connection, hand["workspace"], hashes)
             await connection.execute(SQL["save_template"], hand_id, _TEMPLATE + name, hashes)
 
     async def read_template(self, name: str, page: int) -> list[bytes]:
-        return await file_store.page_of(self.database, _TEMPLATE + name, page)
+        return await file_store.page_of(self.blobs, self.database, _TEMPLATE + name, page)
 
     async def prune_templates(self) -> None:
         keys = dict(map(tuple, await self.database.fetch(SQL["templates"])))
@@ -100,16 +101,22 @@ class Hands:
         await self.database.fetch(SQL["remove_templates"], [id for id, key in keys.items() if key not in wanted])
 
     async def store_blobs(self, hand_id: str, blobs: list[Blob]) -> None:
-        await self.database.fetch(SQL["store_blobs"], hand_id, *_columns(blobs))
+        if workspace := await self.database.fetchval(SQL["workspace_of_hand"], hand_id):
+            await self.blobs.put(self.database, workspace, blobs)
 
     async def get_blobs(self, hand_id: str, hashes: list[bytes]) -> list[Blob]:
-        return [Blob(*row) for row in await self.database.fetch(SQL["blobs"], hand_id, hashes)]
+        workspace = await self.database.fetchval(SQL["workspace_of_hand"], hand_id)
+        return await self.blobs.get(self.database, workspace, hashes)
 
     async def save_checkpoint(self, new: NewCheckpoint) -> None:
+        in_same_commit = new.last_blobs
+        if self.blobs.packs and new.last_blobs:
+            await self.store_blobs(new.hand_id, new.last_blobs)
+            in_same_commit = []
         outcome = await self.database.fetchval(
             SQL["save_checkpoint"],
             *(new.hand_id, new.box, new.checkpoint.id, new.parent, new.checkpoint.number, new.manifest),
-            *(new.hashes, *_columns(new.last_blobs), new.size, new.max_history),
+            *(new.hashes, *columns(in_same_commit), new.size, new.max_history),
         )
         if outcome == "fenced":
             raise LeaseLost(f"The box {new.box} no longer serves the hand {new.hand_id}.")
@@ -135,7 +142,7 @@ class Hands:
 
     async def read_mount(self, hand_id: str, mount_id: str, page: int) -> list[bytes]:
         mount = await self.database.fetchrow(SQL["mount"], hand_id, mount_id)
-        return await file_store.page_of(self.database, mount["file_id"], page) if mount else []
+        return await file_store.page_of(self.blobs, self.database, mount["file_id"], page) if mount else []
 
     async def sync_memory(self, hand_id: str, mount_id: str, since: int, changes: list[Change]) -> Sync:
         async with self.database.transaction() as connection:
@@ -151,7 +158,7 @@ class Hands:
         await self.database.fetch(SQL["end_work_tokens"])
         while await self._collect_hand():
             pass
-        while await self._collect_blobs():
+        while await self.blobs.collect(self.database):
             pass
 
     async def _collect_hand(self) -> bool:
@@ -159,13 +166,3 @@ class Hands:
             if hand := await connection.fetchrow(SQL["forget_unheld_hand"]):
                 await connection.execute(SQL["remove_unreachable_checkpoints"], *hand)
         return hand is not None
-
-    async def _collect_blobs(self) -> bool:
-        async with self.database.transaction() as connection:
-            if due := [row[0] for row in await connection.fetch(SQL["lock_due_blobs"], _BLOBS_PER_COLLECTION)]:
-                await connection.execute(SQL["settle_due_blobs"], due)
-        return bool(due)
-
-
-def _columns(blobs: list[Blob]) -> tuple[list[bytes], list[bytes]]:
-    return [blob.hash for blob in blobs], [blob.data for blob in blobs]

@@ -28,24 +28,29 @@ from wakeful.toolset import thread_agent
 from wakeful_session import idempotency, log, spending, unclaimed
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
+from wakeful_session.blob_store import BlobStore
 from wakeful_session.feed import Feed
 from wakeful_session.hands import Hands
 from wakeful_session.keys import Keys
 from wakeful_session.leases import Leases, primary_thread
+from wakeful_session.packs import Packs
 from wakeful_session.queries import MIGRATIONS, SQL
+from wakeful_session.replicas import Replicas
 from wakeful_session.turn_traces import turn_start
 
 
 class Sessions(Hands):
     """Implements `wakeful.contracts.session.SessionService`."""
 
-    def __init__(self, database: Database) -> None:
-        super().__init__(database)
+    def __init__(self, database: Database, blobs: BlobStore) -> None:
+        super().__init__(database, blobs)
         self.feed = Feed(database)
         self.announcer = Announcer(database, self.feed)
+        self.replicas = Replicas(database, self.feed, self.announcer)
         self.appender = Appender(database, self.announcer)
         self.leases = Leases(database, self.announcer)
         self.keys = Keys(database)
+        self.is_draining = False
         self._stopping = False
 
     def begin_shutdown(self) -> None:
@@ -114,7 +119,7 @@ class Sessions(Hands):
             return await self.appender.append(write)
 
     async def preview(self, preview: Preview) -> None:
-        self.feed.preview(preview)
+        self.announcer.previewed(preview)
 
     async def get_policy(self, session_id: str, agent_id: str) -> Policy:
         session = await self.database.fetchrow(SQL["policy"], session_id)
@@ -173,13 +178,12 @@ def _credential(id: str, vault_id: str, document: bytes) -> Credential:
 
 
 @asynccontextmanager
-async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
+async def open_sessions(database_url: str, packs: Packs | None = None) -> AsyncIterator[Sessions]:
     async with open_database(database_url, "public", MIGRATIONS) as database:
-        sessions = Sessions(database)
+        sessions = Sessions(database, BlobStore(packs))
+        await sessions.blobs.check_settings(database)
         async with vital_jobs(
             repeat(sessions.appender.run, pause=0),
-            repeat(sessions.announcer.notify_replicas, pause=0),
-            repeat(sessions.announcer.listen_to_replicas, pause=0.2),
             repeat(sessions.announcer.turn_traces.record_next, pause=0),
             repeat(sessions.feed.poll, pause=1),
             repeat(sessions.keys.end_revoked_streams, pause=1),
@@ -187,6 +191,7 @@ async def open_sessions(database_url: str) -> AsyncIterator[Sessions]:
             repeat(lambda: spending.enforce_caps(database, sessions.announcer), pause=1),
             repeat(lambda: unclaimed.stop_interrupted(database, sessions.announcer), pause=1),
             repeat(sessions.collect, pause=2),
+            *([repeat(lambda: packs.collect(database), pause=2)] if packs else []),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):
             yield sessions

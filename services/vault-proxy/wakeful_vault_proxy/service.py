@@ -120,7 +120,10 @@ class Vault:
         await self._secrets.sweep(self._sessions)
         await self._calls.sweep(self._sessions)
 
-    async def close(self) -> None:
+    async def close(self, drain_seconds: float) -> None:
+        """By now no new connection or call can come."""
+        if self._connections and drain_seconds:
+            await asyncio.wait(self._connections, timeout=drain_seconds)
         await cancel_all(self._connections)
         await self._calls.close(grace=_STOP_SECONDS)
         await self._tokens.finish_refreshes()
@@ -180,4 +183,4 @@ async def open_vault(
             ):
                 yield vault
         finally:
-            await vault.close()
+            await vault.close(settings.drain_seconds)

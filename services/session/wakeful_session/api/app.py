@@ -115,6 +115,8 @@ def create_app(service: Sessions, peers: Peers, hmac_key: str, settings: Setting
 
     @app.get("/readyz", tags=["health"])
     async def readyz() -> dict[str, str]:
+        if service.is_draining:
+            raise Unavailable("This replica is stopping.")
         await service.installation_id()
         return await healthz()
 

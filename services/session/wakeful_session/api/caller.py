@@ -21,6 +21,7 @@ from wakeful.jsontext import dumps, loads, loads_untrusted
 from wakeful.settings import Settings
 from wakeful_session import idempotency
 from wakeful_session.api import roles
+from wakeful_session.blob_store import BlobStore
 from wakeful_session.console import browsers
 from wakeful_session.log import Event, Write
 from wakeful_session.service import Sessions
@@ -53,9 +54,9 @@ class Backstage:
     settings: Settings
 
     @asynccontextmanager
-    async def transaction(self, workspace: int) -> AsyncIterator["Transaction"]:
-        async with self.sessions.database.transaction() as connection:
-            transaction = Transaction(connection, workspace, self.peers, self.settings)
+    async def transaction(self, workspace: int, is_snapshot: bool = False) -> AsyncIterator["Transaction"]:
+        async with self.sessions.database.transaction(is_snapshot) as connection:
+            transaction = Transaction(connection, workspace, self.peers, self.settings, self.sessions.blobs)
             yield transaction
         for write, logged in transaction.appended:
             self.sessions.announcer.appended(write, logged)
@@ -70,6 +71,7 @@ class Transaction:
     workspace: int
     peers: Peers
     settings: Settings
+    blobs: BlobStore
     appended: list[tuple[Write, list[Event]]] = field(default_factory=list)
     discarded_secrets: list[str] = field(default_factory=list)  # Wiped once it has committed.
 

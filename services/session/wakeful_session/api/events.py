@@ -134,6 +134,8 @@ class _EventStream(Response):
             self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down),
         ):
             follower.is_client = not roles.is_worker(self._caller.key)
+            if self._deltas:
+                await self._caller.sessions.replicas.until_watching()
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await write(b": connected\n\n")
             async with in_background(stop_on_disconnect(follower)):

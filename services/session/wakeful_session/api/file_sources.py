@@ -20,7 +20,7 @@ async def inline(transaction: Transaction, sent: list[Entry], field_name: str) -
         nonlocal room
         if (room := room - loads((await FILES.reread(transaction, file_id))["document"])["size_bytes"]) < 0:
             raise ValueError(f"the files of one request may have {MAX_BODY_BYTES // 2**20} MiB. Mount a larger one")
-        return b"".join([chunk async for chunk in file_store.read(transaction.connection, file_id)])
+        return b"".join([chunk async for chunk in file_store.read(transaction.blobs, transaction.connection, file_id)])
 
     for index, event in enumerate(sent):
         where = f"{field_name}.{index}.rubric"

@@ -65,7 +65,8 @@ def described(filename: str, content_type: str | None, size: int) -> Json:
 
 
 async def store(transaction: Transaction, filename: str, mime_type: str, data: bytes, kind: str = "upload") -> str:
-    hashes, size = await file_store.write(transaction.connection, transaction.workspace, io.BytesIO(data).read)
+    read = io.BytesIO(data).read
+    hashes, size = await file_store.write(transaction.blobs, transaction.connection, transaction.workspace, read)
     document = file_store.described(filename, mime_type, size)
     return str((await FILES.insert(transaction, new_id("file"), document, kind=kind, hashes=hashes))["id"])
 
@@ -74,12 +75,12 @@ async def remove(transaction: Transaction, file_id: str) -> None:
     await transaction.connection.execute("DELETE FROM files WHERE id = $1", file_id)
 
 
-def download(caller: Caller, file_id: str, document: Json) -> Response:
-    content = file_store.read(caller.sessions.database, file_id)
-    return attachment(content, document["filename"], document["mime_type"], document["size_bytes"])
+async def download(caller: Caller, file_id: str, document: Json) -> Response:
+    content = file_store.read(caller.sessions.blobs, caller.sessions.database, file_id)
+    return await attachment(content, document["filename"], document["mime_type"], document["size_bytes"])
 
 
-def attachment(content: AsyncIterator[bytes], filename: str, media_type: str, size: int | None) -> Response:
+async def attachment(content: AsyncIterator[bytes], filename: str, media_type: str, size: int | None) -> Response:
     """What an agent wrote must never run as a page of ours."""
     headers = {
         "content-type": media_type,
@@ -88,7 +89,14 @@ def attachment(content: AsyncIterator[bytes], filename: str, media_type: str, si
         "content-security-policy": "sandbox",
         "x-content-type-options": "nosniff",
     }
-    return StreamingResponse(content, headers=headers)
+    first = await anext(content, b"")  # Before the status goes out, so that an outage is an error and no cut-off body.
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for part in content:
+            yield part
+
+    return StreamingResponse(whole(), headers=headers)
 
 
 @router.post(
@@ -104,11 +112,13 @@ async def upload_file(caller: Caller, request: Request) -> Response:
             raise InvalidRequest("file: must be one file, with a name of at most 255 characters.")
         if lifetime and not (re.fullmatch(r"[0-9]{1,9}", lifetime) and int(lifetime) in _LIFETIME_SECONDS):
             raise InvalidRequest("expires_in_seconds: must be between 3600 and 7776000.")
-        hashes, size = await file_store.write(caller.sessions.database, caller.workspace, part.file.read)
+        hashes, size = await file_store.write(
+            caller.sessions.blobs, caller.sessions.database, caller.workspace, part.file.read
+        )
     document = described(filename, part.content_type, size)
 
     async def create(transaction: Transaction) -> Json:
-        await file_store.hold(transaction.connection, transaction.workspace, hashes)
+        await transaction.blobs.hold(transaction.connection, transaction.workspace, hashes)
         expires_at = datetime.now(UTC) + timedelta(seconds=int(lifetime)) if lifetime else None
         created = await FILES.insert(
             transaction, new_id("file"), document, kind="upload", hashes=hashes, expires_at=expires_at
@@ -145,7 +155,7 @@ async def retrieve_file(caller: Caller, file_id: str) -> Response:
 
 @router.get("/{file_id}/content")
 async def download_file(caller: Caller, file_id: str) -> Response:
-    return download(caller, file_id, loads((await FILES.get(caller, file_id))["document"]))
+    return await download(caller, file_id, loads((await FILES.get(caller, file_id))["document"]))
 
 
 @router.delete("/{file_id}")

@@ -193,7 +193,7 @@ async def download_skill_version(caller: Caller, skill_id: str, version_id: str)
     file_id = (await find_version(database, await SKILLS.get(caller, skill_id), version_id))["file_id"]
     if not (document := await database.fetchval("SELECT document FROM files WHERE id = $1", file_id)):
         raise NotFound(f"The version {version_id} does not exist.")
-    return files.download(caller, file_id, loads(document))
+    return await files.download(caller, file_id, loads(document))
 
 
 @router.delete("/{skill_id}/versions/{version_id}")

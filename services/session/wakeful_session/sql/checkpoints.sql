@@ -1,12 +1,15 @@
 -- name: store_blobs
 -- The functions are in the migrations.
-SELECT store_blobs_v1(workspace, $2, $3) FROM hands WHERE id = $1;
+SELECT store_blobs_v1($1, $2, $3);
+
+-- name: workspace_of_hand
+SELECT workspace FROM hands WHERE id = $1;
 
 -- name: save_checkpoint
 SELECT save_checkpoint_v1($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
 -- name: blobs
-SELECT hash, data FROM blobs WHERE workspace = (SELECT workspace FROM hands WHERE id = $1) AND hash = ANY ($2::bytea[]);
+SELECT hash, data, pack, start, size FROM blobs WHERE workspace = $1 AND hash = ANY ($2::bytea[]);
 
 -- name: checkpoint_chain
 -- Those after number $3 of the chain that ends in $2, up to about $4 bytes.

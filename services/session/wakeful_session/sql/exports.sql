@@ -13,19 +13,18 @@ WITH RECURSIVE chain AS (
     UNION
     SELECT earlier.* FROM chain, LATERAL (SELECT key, parent FROM checkpoints WHERE id = chain.parent LIMIT 1) AS earlier
 )
-SELECT ARRAY(SELECT key FROM chain);
+SELECT ARRAY(SELECT key FROM chain JOIN checkpoints USING (key) ORDER BY number);
 
 -- name: exported_checkpoints
 SELECT id, parent, number, manifest, ARRAY(SELECT hash FROM checkpoint_blobs WHERE checkpoint = key) AS hashes
 FROM checkpoints WHERE key = ANY ($1::bigint[]) ORDER BY number;
 
--- name: exported_blobs
--- Of the checkpoints $2, and of the files of the session $3.
-SELECT hash, data FROM (
+-- name: exported_hashes
+-- Of the checkpoints $2, and of the files of the session $3, end to end. A pack's come together, to be read together.
+SELECT coalesce(string_agg(hash, '' ORDER BY pack, start, hash), '') FROM (
     SELECT hash FROM checkpoint_blobs WHERE checkpoint = ANY ($2::bigint[])
     UNION SELECT unnest(hashes) FROM files WHERE session = $3 AND kind <> 'skill'
-    ORDER BY hash
-) AS named, LATERAL (SELECT data FROM blobs WHERE workspace = $1 AND blobs.hash = named.hash LIMIT 1) AS blob;
+) AS named, LATERAL (SELECT pack, start FROM blobs WHERE workspace = $1 AND blobs.hash = named.hash LIMIT 1) AS blob;
 
 -- name: import_blobs
 -- Unlike store_blobs_v1 it locks no row that exists, which would hold up other sessions until the import ends.

@@ -1,16 +1,8 @@
--- name: store_file_blobs
-SELECT store_blobs_v1($1, $2, $3);
-
 -- name: hold_blobs
--- Keeps the collector away until the file that names them has committed.
-SELECT count(*) FROM (
-    SELECT FROM blobs WHERE workspace = $1 AND hash = ANY ($2::bytea[]) ORDER BY hash FOR KEY SHARE
-) AS held;
+SELECT hash FROM blobs WHERE workspace = $1 AND hash = ANY ($2::bytea[]) ORDER BY hash FOR KEY SHARE;
 
 -- name: file_chunks
-SELECT data FROM files, unnest(hashes[$2::integer + 1 : $2 + $3::integer]) WITH ORDINALITY AS chunk (hash, number)
-JOIN LATERAL (SELECT data FROM blobs WHERE (workspace, hash) = (files.workspace, chunk.hash) LIMIT 1) AS blob ON true
-WHERE id = $1 ORDER BY number;
+SELECT workspace, hashes[$2::integer + 1 : $2 + $3::integer] AS hashes FROM files WHERE id = $1;
 
 -- name: copy_file
 -- It keeps the workspace of its blobs, which for a built-in skill is the operator's.

@@ -1,12 +1,12 @@
 """Writes a session's export, from one snapshot of the database."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 
 from asyncpg import Record
 
 from wakeful import events
-from wakeful.database import Connection
 from wakeful.jsontext import Json, dumps, loads
 from wakeful_session import file_store, log
 from wakeful_session.api.caller import Transaction
@@ -16,11 +16,11 @@ from wakeful_session.api.resources import ENVIRONMENTS, SESSIONS
 from wakeful_session.queries import SQL
 
 _ROWS_PER_PAGE = 32
+_HASH_BYTES = 32
 
 
 async def pack(transaction: Transaction, session_id: str, writer: archive.Writer) -> None:
-    """`transaction` must not have read anything yet."""
-    await transaction.connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+    """`transaction` must be a snapshot."""
     async for members in _members(transaction, await SESSIONS.reread(transaction, session_id)):
         await asyncio.to_thread(writer.add, members)
     await asyncio.to_thread(writer.end)
@@ -42,22 +42,21 @@ async def _members(transaction: Transaction, session: Record) -> AsyncIterator[l
         start += len(page)
 
     checkpoints = await connection.fetchval(SQL["exported_checkpoint_keys"], workspace, checkpoint_ids)
-    async for rows in _pages(connection, SQL["exported_blobs"], workspace, checkpoints, key):
-        yield [(f"{contents.BLOBS}/{digest.hex()}.zst", data) for digest, data in rows]
-    async for rows in _pages(connection, SQL["exported_checkpoints"], checkpoints):
+    hashes = io.BytesIO(await connection.fetchval(SQL["exported_hashes"], workspace, checkpoints, key))
+    while wanted := [digest for _ in range(_ROWS_PER_PAGE) if (digest := hashes.read(_HASH_BYTES))]:
+        blobs = await transaction.blobs.get(connection, workspace, wanted)
+        yield [(f"{contents.BLOBS}/{blob.hash.hex()}.zst", blob.data) for blob in blobs]
+    for first in range(0, len(checkpoints), _ROWS_PER_PAGE):
+        rows = await connection.fetch(SQL["exported_checkpoints"], checkpoints[first : first + _ROWS_PER_PAGE])
         yield [(f"{contents.CHECKPOINTS}/{row['id']}.json", dumps(contents.Checkpoint(*row))) for row in rows]
 
     yield [(contents.FILES, dumps(_files(resources, await connection.fetch(SQL["outputs_of"], key))))]
     for resource in filter(lambda each: each["kind"] == "skill", resources):
         skill = loads(resource["document"])
-        zipped = b"".join([chunk async for chunk in file_store.read(connection, resource["file_id"])])
+        zipped = b"".join(
+            [chunk async for chunk in file_store.read(transaction.blobs, connection, resource["file_id"])]
+        )
         yield [(f"{contents.SKILLS}/{skill['name']}.json", dumps(contents.Skill(skill["agent_ids"], zipped)))]
-
-
-async def _pages(connection: Connection, query: str, *arguments: object) -> AsyncIterator[list[Record]]:
-    cursor = await connection.cursor(query, *arguments)
-    while rows := await cursor.fetch(_ROWS_PER_PAGE):
-        yield rows
 
 
 def _session(session: Record, environment: Json, hands: list[Record], resources: list[Record]) -> contents.Session:

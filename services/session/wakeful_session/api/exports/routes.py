@@ -28,7 +28,10 @@ async def export_session(caller: Caller, session_id: str) -> Response:
     """The session with its log, agent, environment and files, and without secrets."""
     with ExitStack() as on_failure:
         spool = on_failure.enter_context(tempfile.TemporaryFile())
-        async with caller.request.app.state.transfer_slots, caller.backstage.transaction(caller.workspace) as snapshot:
+        async with (
+            caller.request.app.state.transfer_slots,
+            caller.backstage.transaction(caller.workspace, is_snapshot=True) as snapshot,
+        ):
             await packing.pack(snapshot, session_id, archive.Writer(spool))
         on_failure.pop_all()
     headers = {"content-length": str(spool.tell()), "content-disposition": f'attachment; filename="{session_id}.tar"'}

@@ -85,7 +85,8 @@ class _Import:
         folder = archive.folder_of(batch[0][0])
         self._has_checkpoints |= folder == contents.CHECKPOINTS
         if folder == contents.BLOBS and not self._has_checkpoints:  # Later, they would be missing from their sizes.
-            await self._add_blobs(await asyncio.to_thread(lambda: [self._blob(*member) for member in batch]))
+            new = await asyncio.to_thread(lambda: blobs.distinct([self._blob(*member) for member in batch]))
+            await self._transaction.blobs.put_and_hold(self._connection, self._workspace, new)
             return
         adders = {
             contents.EVENTS: self._add_events,
@@ -126,11 +127,6 @@ class _Import:
                 raise ValueError("its content does not have that hash")
         self._sizes.add_blob(blob.hash, len(chunk))
         return blob
-
-    async def _add_blobs(self, new: list[Blob]) -> None:
-        hashes = [blob.hash for blob in new]
-        await self._connection.execute(SQL["import_blobs"], self._workspace, hashes, [blob.data for blob in new])
-        await file_store.hold(self._connection, self._workspace, hashes)
 
     async def _add_events(self, content: bytes) -> None:
         def to_rows() -> list[tuple[object, ...]]:

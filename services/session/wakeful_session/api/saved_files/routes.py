@@ -95,7 +95,9 @@ async def download_saved_file(
     tree = await _tree(caller, await SESSIONS.get(caller, session_id), query.hand, query.event_id)
     path = names.stored(query.path)
     file = _found(tree, path, "file")
-    return files.attachment(_trees(caller).read(tree, [file]), names.shown(posixpath.basename(path)), _BYTES, file.size)
+    return await files.attachment(
+        _trees(caller).read(tree, [file]), names.shown(posixpath.basename(path)), _BYTES, file.size
+    )
 
 
 @router.get("/archive", response_class=Response, responses={200: {"content": {_TAR: _BINARY}}})
@@ -108,7 +110,7 @@ async def download_saved_folder(
     if tree.hand_id:
         _found(tree, path, "directory")
     filename = f"{names.shown(posixpath.basename(path)) or session_id}.tar"
-    return files.attachment(_trees(caller).read(tree, tar.parts(tree, path)), filename, _TAR, None)
+    return await files.attachment(_trees(caller).read(tree, tar.parts(tree, path)), filename, _TAR, None)
 
 
 @router.get("/changes")
