@@ -78,7 +78,8 @@ def handler(contract: type, service: object, token: str) -> Callable[[web.Reques
             if methods[name].streams:
                 async with aclosing(pending):
                     async for item in pending:
-                        await socket.send_bytes(_encode(("item", number, "", item)))
+                        with suppress(ConnectionError):  # We are about to be cancelled.
+                            await socket.send_bytes(_encode(("item", number, "", item)))
                 reply = _encode(("return", number, "", None))
             else:
                 reply = _encode(("return", number, "", await pending))
@@ -93,7 +94,10 @@ def handler(contract: type, service: object, token: str) -> Callable[[web.Reques
     async def serve(request: web.Request) -> web.WebSocketResponse:
         check_token(request, token)
         socket = web.WebSocketResponse(max_msg_size=0, compress=False)
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:  # The caller tired of waiting while we started.
+            raise web.HTTPRequestTimeout from None
         calls: dict[int, asyncio.Task[None]] = {}
         try:
             async for message in socket:

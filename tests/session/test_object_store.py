@@ -15,6 +15,7 @@ from wakeful.database import open_database
 from wakeful.errors import ObjectMissing, SetupError, Unavailable
 from wakeful.ids import new_id
 from wakeful.settings import Settings
+from wakeful_cli import backup
 from wakeful_session import file_store
 from wakeful_session.blob_store import BlobStore
 from wakeful_session.packs import Packs
@@ -146,7 +147,9 @@ async def test_what_a_crash_leaves_is_collected_and_what_is_not_ours_is_left(sit
 async def test_a_restored_copy_takes_its_own_packs_and_deletes_none_of_the_originals(site):
     (file_id,) = await site.save(b"content")
     (original,) = site.objects()
-    await site.database.fetch("UPDATE installation SET sandbox_owner = 'copy'")
+    await site.pass_days(1)
+    async with site.database.connection() as connection:
+        await connection.execute(backup._DISOWN)
     await site.pass_days(1)
     await site.pass_days(7)
     assert original in site.objects()
