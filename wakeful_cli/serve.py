@@ -4,8 +4,11 @@ import asyncio
 import gc
 import logging
 import sys
+from contextlib import suppress
+from functools import partial
 
 from wakeful.errors import WakefulError
+from wakeful.sdk.clients import AsyncWakeful
 from wakeful.settings import NO_MODEL_KEY, LogSettings, Settings, load, load_settings
 from wakeful.telemetry import logs
 from wakeful_cli.compose import running
@@ -16,6 +19,7 @@ logger = logging.getLogger(__name__)
 _WELCOME = """\
 Wakeful is serving at {url}
 Its API key is in {key_place}
+{console}
 
 Paste this into a Python that has the `anthropic` package:
 
@@ -54,7 +58,8 @@ async def _serve(names: set[str], settings: Settings, host: str, port: int, inte
         if settings.log_format == "json":
             logger.info("%s", serving, extra={"public_url": addresses.public})
         elif addresses.public:
-            print(_welcome(addresses.public, settings), flush=True)
+            console = await _console_line(addresses.public, host, settings)
+            print(_welcome(addresses.public, console, settings), flush=True)
         else:
             print(serving, flush=True)
         if "harness" in names and settings.lacks_model_key():
@@ -62,8 +67,19 @@ async def _serve(names: set[str], settings: Settings, host: str, port: int, inte
         await asyncio.Future()
 
 
-def _welcome(url: str, settings: Settings) -> str:
+async def _console_line(url: str, host: str, settings: Settings) -> str:
+    """On any other address, whoever can read the log could use a link."""
+    if host in ("localhost", "127.0.0.1", "::1"):
+        async with AsyncWakeful(url, settings.secret("api_key")) as client:
+            with suppress(WakefulError):
+                link = await client.request("POST", "/v1/console/links")
+                return f"This link opens its console, once, within ten minutes: {link['url']}"
+    return f"Its console is at {url}/console"
+
+
+def _welcome(url: str, console: str, settings: Settings) -> str:
+    fill_in = partial(_WELCOME.format, url=url, console=console)
     if settings.api_key:
-        return _WELCOME.format(url=url, key_place="WAKEFUL_API_KEY", key_code='os.environ["WAKEFUL_API_KEY"]')
+        return fill_in(key_place="WAKEFUL_API_KEY", key_code='os.environ["WAKEFUL_API_KEY"]')
     saved = str(settings.data_dir / "api_key")
-    return _WELCOME.format(url=url, key_place=saved, key_code=f"pathlib.Path({saved!r}).read_text().strip()")
+    return fill_in(key_place=saved, key_code=f"pathlib.Path({saved!r}).read_text().strip()")
