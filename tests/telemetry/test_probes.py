@@ -35,9 +35,13 @@ def statuses(service):
 
 def test_a_stuck_event_loop_fails_the_probe_and_the_log_says_where_it_is(faulty):
     (service,) = faulty.services
+    assert httpx.get(f"{faulty.url}/healthz", timeout=60).is_success  # Starting up is over.
+    ticks = total(samples(service), "wakeful_event_loop_lag_seconds_count")
+    eventually(lambda: total(samples(service), "wakeful_event_loop_lag_seconds_count") > ticks)
     service.process.send_signal(signal.SIGUSR1)
     try:
-        assert "wait_for_the_test" in logged(service, "has been stuck", level="error")["stack"]
+        eventually(lambda: any("wait_for_the_test" in line.get("stack", "") for line in log_lines(service)))
+        assert logged(service, "has been stuck")["level"] == "error"
         with pytest.raises(httpx.TimeoutException):
             get(service, "/healthz", timeout=0.3)
     finally:

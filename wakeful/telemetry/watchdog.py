@@ -30,28 +30,31 @@ async def watching() -> AsyncIterator[None]:
     ticked, ended = threading.Event(), threading.Event()
     threading.Thread(target=_watch, args=(threading.get_ident(), ticked, ended), name="watchdog", daemon=True).start()
     try:
-        async with vital_jobs(_tick(ticked)):
+        async with vital_jobs(_tick(ticked, time.monotonic())):
             yield
     finally:
         ended.set()
 
 
-async def _tick(ticked: threading.Event) -> NoReturn:
+async def _tick(ticked: threading.Event, due: float) -> NoReturn:
     while True:
+        ticked.set()
+        _LAG.observe(max(time.monotonic() - due, 0))
         due = time.monotonic() + _TICK_SECONDS
         await asyncio.sleep(_TICK_SECONDS)
-        ticked.set()
-        _LAG.observe(lag := max(time.monotonic() - due, 0))
-        if lag >= _STUCK_AFTER_CHECKS * _CHECK_SECONDS:
-            logger.warning("The event loop runs again, after standing still for %.1f s.", lag)
 
 
 def _watch(loop_thread: int, ticked: threading.Event, ended: threading.Event) -> None:
     """Counts checks and not time, so that the loop is not blamed when the whole process was frozen."""
     missed = 0
     while not ended.wait(_CHECK_SECONDS):
-        missed = 0 if ticked.is_set() else missed + 1
-        ticked.clear()
+        if ticked.is_set():
+            ticked.clear()
+            if missed >= _STUCK_AFTER_CHECKS:
+                logger.warning("The event loop runs again, after about %d s.", missed * _CHECK_SECONDS)
+            missed = 0
+            continue
+        missed += 1
         if missed % _REPEAT_AFTER_CHECKS == _STUCK_AFTER_CHECKS:
             stack = "".join(traceback.format_stack(sys._current_frames()[loop_thread])).rstrip()
             message, seconds = "The event loop has been stuck for %d s.", missed * _CHECK_SECONDS
