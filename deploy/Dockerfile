@@ -5,7 +5,7 @@ ARG BASE=python:3.13-slim
 
 FROM $BASE AS build
 ARG EXTRAS="--extra bedrock --extra vertex"
-ENV UV_PROJECT_ENVIRONMENT=/opt/wakeful UV_PYTHON_DOWNLOADS=never UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_NATIVE_TLS=1
+ENV UV_PROJECT_ENVIRONMENT=/opt/wakeful UV_PYTHON_DOWNLOADS=never UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_TLS_CA_STORE=system
 WORKDIR /source
 COPY . .
 # The wheel of Postgres also has an older version, which we do not use.

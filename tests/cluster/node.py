@@ -86,15 +86,10 @@ class Node:
 
     def signal(self, pod, container, how):
         """Raises ValueError if that does not run."""
-        listed = self.inside("runc", "--root", "/run/containerd/runc/k8s.io", "list", "--format", "json")
-        names = {
-            "io.kubernetes.cri.sandbox-name": pod["metadata"]["name"],
-            "io.kubernetes.cri.container-name": container,
-        }
-        (pid,) = [
-            each["pid"] for each in json.loads(listed) if each["pid"] and names.items() <= each["annotations"].items()
-        ]
-        self.inside("bash", "-c", f"kill -s {how.name} {pid} || true")
+        statuses = [*pod["status"].get("containerStatuses", ()), *pod["status"].get("initContainerStatuses", ())]
+        (id,) = [each["containerID"] for each in statuses if each["name"] == container and "running" in each["state"]]
+        task = f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id.rpartition('/')[2]}"
+        self.inside("bash", "-c", f"kill -s {how.name} $(cat {task}/init.pid) || true")
 
     def load(self, engine, *images):
         """From a Docker engine, since there is no registry."""

@@ -182,13 +182,22 @@ def test_the_documented_backup_brings_back_a_session_with_its_files_and_its_cred
     session = Watched(cluster, **session_fields(cluster, secret))
     session.bash(cluster, "echo kept > notes")
     dump = cluster.kubectl("exec", "postgres-0", "--", "pg_dump", "--format=custom", "wakeful", input=b"")
+    key = cluster.kubectl(
+        "exec", "deployment/vault-proxy", "--", "cat", "/secrets/encryption-key/WAKEFUL_ENCRYPTION_KEY"
+    )
     session.bash(cluster, "echo later >> notes")
 
     cluster.kubectl("scale", "deployment", "--all", "--replicas=0")
     cluster.kubectl("wait", "--for=delete", "pod", "--selector=app.kubernetes.io/component=service", "--timeout=90s")
     cluster.node.kubectl("--namespace", SANDBOXES, "delete", "pod", "--all", "--wait=false")
+    empty = ["--command=DROP DATABASE wakeful", "--command=CREATE DATABASE wakeful"]  # As in a new installation.
+    cluster.kubectl("exec", "postgres-0", "--", "psql", *empty)
     restore = ["pg_restore", "--clean", "--create", "--exit-on-error", "--dbname=postgres"]
     cluster.kubectl("exec", "--stdin", "postgres-0", "--", *restore, input=dump)
+    cluster.kubectl("delete", "secret", "encryption-key")
+    cluster.kubectl(
+        "create", "secret", "generic", "encryption-key", "--from-file=WAKEFUL_ENCRYPTION_KEY=/dev/stdin", input=key
+    )
     cluster.kubectl("scale", "deployment", "--all", "--replicas=2")
     cluster.wait_until_ready()
 

@@ -34,7 +34,7 @@ def docker_site(model_server, registry, engine):
 @pytest.fixture(scope="session")
 def kubernetes_site(model_server, registry, node):
     # Tests then seldom wait for a pod, and boxes that they leave do not fill the node.
-    yield from _opened(KubernetesSite(model_server.url, registry, node), SANDBOX_POOL="4", SANDBOX_IDLE_SECONDS="40")
+    yield from _opened(KubernetesSite(model_server.url, registry, node), SANDBOX_POOL="4", SANDBOX_IDLE_SECONDS="150")
 
 
 @pytest.fixture(params=["local", *(pytest.param(each, marks=pytest.mark.slow) for each in ("docker", "kubernetes"))])
@@ -47,3 +47,14 @@ def box(site):
     made = Box(site.wakeful)
     yield made
     made.delete()
+
+
+@pytest.fixture
+def tidied_box(site):
+    """One box for many tests of the tools, since a container takes longer to start than most of them to run."""
+    if not hasattr(site, "tidied"):
+        site.tidied = Box(site.wakeful)
+    site.tidied.use("bash", restart=True)
+    assert not site.tidied.bash("chmod -R u+rwx /workspace/* /tmp/*; find /workspace /tmp -mindepth 1 -delete").is_error
+    site.tidied.use("bash", restart=True)
+    return site.tidied

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from tests.docker_engine import IMAGE
-from tests.support import box_of, local_hand, sql
+from tests.support import box_of, eventually, local_hand, sql
 from tests.vault.outside import API
 from wakeful.testing import Installation
 
@@ -147,4 +147,8 @@ class KubernetesSite(Site):
         return pod
 
     def signal(self, wakeful, session_id, how=signal.SIGKILL):
-        self.node.signal(self.pod(wakeful, session_id), "box", how)
+        def reported_running():  # A pod serves a moment before its status says so.
+            pod = self.pod(wakeful, session_id)
+            return "waiting" not in pod["status"]["containerStatuses"][0]["state"] and pod
+
+        self.node.signal(eventually(reported_running, pause=0.05), "box", how)

@@ -6,6 +6,7 @@ import re
 import time
 import tomllib
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -14,7 +15,7 @@ from tests.sandbox.sites import Box
 from tests.support import eventually
 from tests.vault.conftest import limited, variable, vault_with
 from tests.vault.outside import API, OTHER
-from wakeful_sandbox.backends import program
+from wakeful_sandbox import hand
 from wakeful_sandbox.hand.browser import BROWSER_FIELDS
 from wakeful_sandbox.hand.browser_actions import ACTIONS
 from wakeful_vault_proxy.authority import Authority, new_root
@@ -363,11 +364,10 @@ def test_a_hung_page_or_server_times_out_and_the_browser_goes_on(visitor):
 
 def test_an_interrupt_ends_an_action(visitor):
     """A client's calls cannot be interrupted, so this drives a copy of the hand's code in the sandbox."""
-    visitor.use("write", file_path="hand.base64", content=program.variables()["WAKEFUL_HAND"])
+    for source in Path(hand.__file__).parent.glob("*.*"):
+        visitor.use("write", file_path=f"hand/{source.name}", content=source.read_text())
     visitor.use("write", file_path="interrupted.py", content=INTERRUPTED)
-    said = visitor.bash(
-        "base64 -d hand.base64 >hand.zip; PYTHONPATH=hand.zip python3 interrupted.py", timeout_ms=20_000
-    )
+    said = visitor.bash("python3 interrupted.py", timeout_ms=20_000)
     assert said.text.splitlines()[::2] == ["The user interrupted this action.", '"Here"']
 
 

@@ -137,6 +137,7 @@ def test_a_prepared_recipe_is_removed_once_nothing_uses_it(site, stack):
     wakeful.client.request("DELETE", f"/v1/environments/{environment_id}")
     wakeful.services[0].stop()
     wakeful.services[0].start()
+    wakeful.services[0].wait_until_ready()
     eventually(lambda: len(site.templates(wakeful)) == 1)
     assert kept.bash("cat a").text == "kept\n"
 

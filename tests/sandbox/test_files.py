@@ -7,6 +7,11 @@ from tests.support import image_block
 PDF = b"%PDF-1.4\n1 0 obj<</Type/Catalog>>endobj\ntrailer<</Root 1 0 R>>\n%%EOF\n"
 
 
+@pytest.fixture
+def box(tidied_box):
+    return tidied_box
+
+
 def test_write_makes_folders_and_read_gives_it_back(box):
     content = "one\r\ntwo 🦉\n" * 5000
     assert not box.use("write", file_path="a/b/c d.txt", content=content).is_error

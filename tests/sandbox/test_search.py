@@ -6,6 +6,11 @@ import pytest
 from wakeful_sandbox.hand import processes, search
 
 
+@pytest.fixture
+def box(tidied_box):
+    return tidied_box
+
+
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [

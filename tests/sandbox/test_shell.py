@@ -3,6 +3,11 @@ import re
 import pytest
 
 
+@pytest.fixture
+def box(tidied_box):
+    return tidied_box
+
+
 def test_the_shell_lasts(box):
     box.bash("mkdir sub; cd sub; name=owl; declare -A map=([k]=v); greet() { echo hi $name; }")
     assert box.bash("greet; pwd; echo ${map[k]}").text == "hi owl\n/workspace/sub\nv\n"

@@ -2,10 +2,10 @@
 
 import base64
 import functools
-import io
-import zipfile
+import zlib
 from importlib.resources import files
 
+from wakeful.jsontext import dumps
 from wakeful_sandbox.hand.results import HOME, SCRATCH
 
 USER_ID = 1000
@@ -20,13 +20,19 @@ OUR_ACCOUNT = f"^(agent:|[^:]*:[^:]*:{USER_ID}:)"  # The lines of an image's fil
 HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
 _VARIABLE = "WAKEFUL_HAND"
-# The archive is gone before any command runs, so none can change what the hand imports.
+# The files are gone before any command runs, so none can change what the hand imports.
+# They are not left in a zip, since Python compiles each module of one twice.
 _BOOT = f"""\
-import binascii, os, sys
-with open("{SCRATCH}/hand.zip", "wb") as file: file.write(binascii.a2b_base64(os.environ.pop("{_VARIABLE}")))
-sys.path.insert(0, file.name)
+import binascii, json, os, sys, zlib
+sources = json.loads(zlib.decompress(binascii.a2b_base64(os.environ.pop("{_VARIABLE}"))))
+os.mkdir("{SCRATCH}/hand")
+for name, source in sources.items():
+    with open("{SCRATCH}/hand/" + name, "wb") as file: file.write(source.encode())
+sys.path.insert(0, "{SCRATCH}")
 from hand.main import main
-os.unlink(sys.path.pop(0))
+for name in sources: os.unlink("{SCRATCH}/hand/" + name)
+os.rmdir(sys.path.pop(0) + "/hand")
+del sources
 main()"""
 
 # Isolated and without site packages, so that nothing the agent installs runs in a later hand.
@@ -35,9 +41,6 @@ COMMAND = ("python3", "-ISB", "-c", _BOOT)
 
 @functools.cache
 def variables() -> dict[str, str]:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for file in (files("wakeful_sandbox") / "hand").iterdir():
-            if file.is_file():
-                archive.writestr(f"hand/{file.name}", file.read_bytes())
-    return {_VARIABLE: base64.b64encode(buffer.getvalue()).decode()}
+    folder = files("wakeful_sandbox") / "hand"
+    sources = {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.is_file()}
+    return {_VARIABLE: base64.b64encode(zlib.compress(dumps(sources))).decode()}
