@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import asyncpg
 import pytest
@@ -8,8 +8,8 @@ from tests.session.conftest import append, leased_sessions
 from wakeful.contracts.session import Append, Preview, Slice
 from wakeful.errors import Outdated
 from wakeful.events import Entry, entry
-from wakeful.jsontext import loads
 from wakeful_session.log import Write
+from wakeful_session.relay import News
 from wakeful_session.service import open_sessions
 
 
@@ -53,23 +53,21 @@ async def test_one_bad_append_fails_alone(service):
     assert positions == [1] * 19
 
 
-async def test_case_19_a_crowd_shares_commits_and_its_wake_ups_are_batched_ids(service, database_url):
-    leases, heard = await leased_sessions(service, 300), []
-    listener = await asyncpg.connect(database_url)
-    await listener.add_listener("wakeful", lambda *notification: heard.append(notification[-1]))
+async def test_case_19_a_crowd_shares_commits_and_sends_nothing_to_a_replica_that_does_not_watch(service):
+    leases, news = await leased_sessions(service, 300), service.announcer.relay.news("another replica")
+    await anext(news)
 
     async def work(lease):
         for revision in range(5):
             await service.append(Append(lease, revision, [note(text="the content")]))
 
     await asyncio.gather(*map(work, leases))
-    while len({id for payload in heard for id, _ in loads(payload.encode())[1]}) < 300:
-        await asyncio.sleep(0.01)
-    await listener.close()
+    service.announcer.freed("last")
+    async with aclosing(news):
+        assert await anext(news) == News(need_harness={"last"})
 
     stored = await service.database.fetchrow("SELECT count(*), count(DISTINCT xmin::text) FROM events")
-    assert (stored[0], stored[1] < 100, len(heard) < 100) == (1500, True, True)
-    assert "the content" not in "".join(heard)
+    assert (stored[0], stored[1] < 100) == (1500, True)
 
 
 async def collect(follower, count):
