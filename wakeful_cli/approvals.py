@@ -8,8 +8,9 @@ from rich.text import Text
 
 from wakeful import Event, Session, Wakeful
 from wakeful_cli import asking
-from wakeful_cli.terminal import TOOL_CALLS, Terminal, exact, tool_name
+from wakeful_cli.terminal import Terminal, exact, tool_name
 
+_VERDICT = "user.tool_confirmation"
 _GUTTER = "  │ "
 
 
@@ -18,14 +19,19 @@ def awaited_calls(client: Wakeful, session: Session) -> list[Event]:
     return [call for id in ids for call in client.get_events(session.id, around=id, before=0, after=0)]
 
 
-def needs_approval(call: Event) -> bool:
-    """The other calls that wait need a result, which only the program that made the session can give."""
-    return call.type in TOOL_CALLS and call.data.get("evaluated_permission") == "ask"
+def unanswered(client: Wakeful, session: Session) -> list[Event]:
+    """The other calls that wait need a result, which only a worker or the program that has the tool can give."""
+    asked = [call for call in awaited_calls(client, session) if call.data.get("evaluated_permission") == "ask"]
+    if not asked:
+        return []
+    verdicts = client.get_events(session.id, min(call.position or 0 for call in asked), types=[_VERDICT])
+    answered = {verdict.data["tool_use_id"] for verdict in verdicts}
+    return [call for call in asked if call.id not in answered]
 
 
 def answer(client: Wakeful, session_id: str, call: Event, allow: bool, reason: str | None = None) -> Event | None:
     verdict = {"result": "allow"} if allow else {"result": "deny", "deny_message": reason or None}
-    return client.emit_event(session_id, {"type": "user.tool_confirmation", "tool_use_id": call.id, **verdict})
+    return client.emit_event(session_id, {"type": _VERDICT, "tool_use_id": call.id, **verdict})
 
 
 def present(terminal: Terminal, call: Event) -> str:

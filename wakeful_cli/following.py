@@ -43,7 +43,7 @@ class Follower:
         self._client, self._output, self._session = client, output, session
         self._next = session.wakeful.log_length
         self._began, self._calls, self._activity = time.monotonic(), 0, "Starting"
-        self._spinner = Spinner("dots")
+        self._spinner, self._is_interrupted = Spinner("dots"), False
 
     def until_rest(self, *, may_ask: bool) -> Ending:
         approver = approvals.Approver(self._client, self._session.id)
@@ -54,26 +54,24 @@ class Follower:
                 self._output.terminal.say("The session has been archived.", "yellow")
                 return Ending.FAILED
             if (reason := idle.data["stop_reason"]["type"]) != "requires_action":
-                progress = self._session.wakeful.progress
-                is_stuck = progress and progress["stage"] != "finished"
-                return Ending.FINISHED if reason == "end_turn" and not is_stuck else Ending.FAILED
-            calls = approvals.awaited_calls(self._client, self._session)
-            call = next(filter(approvals.needs_approval, calls), None)
-            if not (call and may_ask and asking.can_ask()):
-                self.say_what_waits(calls)
+                return self._ending(reason)
+            calls = approvals.unanswered(self._client, self._session)
+            if calls and may_ask and asking.can_ask():
+                approver.decide(calls[0])
+            elif calls or self._lacks_own_tool():
+                self.say_what_waits()
                 return Ending.NEEDS_YOU
-            approver.decide(call)
 
     def until_archived(self) -> None:
         for _ in self._events():
             pass
 
-    def say_what_waits(self, calls: list[Event]) -> None:
+    def say_what_waits(self) -> None:
         id = short_id(self._session.id)
-        if any(map(approvals.needs_approval, calls)):
+        if approvals.unanswered(self._client, self._session):
             self._output.terminal.say(f"It waits for approval: `wakeful sessions approve {id}`, or `deny`.", "yellow")
-        elif calls:
-            self._output.terminal.say("It waits for a result from the program that has its tools.", "yellow")
+        elif self._lacks_own_tool():
+            self._output.terminal.say("It waits for a result from the program that has its custom tools.", "yellow")
 
     def summary(self) -> str:
         elapsed = timedelta(seconds=round(time.monotonic() - self._began))
@@ -84,6 +82,20 @@ class Follower:
         line.truncate(self._output.terminal.console.width - 3, overflow="ellipsis")
         self._spinner.update(text=line)
         return self._spinner
+
+    def _ending(self, stop_reason: str) -> Ending:
+        if self._is_interrupted:  # From elsewhere, such as the console.
+            self._output.terminal.say("\nInterrupted.", "yellow")
+            return Ending.INTERRUPTED
+        progress = self._session.wakeful.progress
+        is_stuck = progress and progress["stage"] != "finished"
+        return Ending.FINISHED if stop_reason == "end_turn" and not is_stuck else Ending.FAILED
+
+    def _lacks_own_tool(self) -> bool:
+        """A built-in tool that waits has a self-hosted worker, which will answer."""
+        return any(
+            call.type == "agent.custom_tool_use" for call in approvals.awaited_calls(self._client, self._session)
+        )
 
     def _is_rest(self, event: Event) -> bool:
         """An idle that something has since ended is not."""
@@ -103,6 +115,8 @@ class Follower:
                 self._activity = "Thinking"
             elif event.type == "session.status_rescheduled":
                 self._activity = "Waiting"
+            elif event.type in ("user.interrupt", "user.message") and not event.data.get("session_thread_id"):
+                self._is_interrupted = event.type == "user.interrupt"
             is_milestone = event.type in ("project.progress", "session.status_idle")
             if is_milestone or (event.type == "span.model_request_end" and self._output.is_terminal):
                 self._session = self._client.get_session(self._session.id)

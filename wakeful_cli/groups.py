@@ -29,13 +29,16 @@ class Root(TyperGroup):
         super().__init__(**options)
         for name, (_, help) in _GROUPS.items():
             self.add_command(TyperGroup(name=name, help=help))  # Enough for `--help` to list it.
+        _summarise_whole(self)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)
         if name in _GROUPS:
             module, help = _GROUPS[name]
             command = typer.main.get_command(getattr(import_module(f"wakeful_cli.commands.{module}"), name).app)
+            assert isinstance(command, TyperGroup)
             command.help = help
+            _summarise_whole(command)
         return name, command, rest
 
     def invoke(self, ctx: Any) -> Any:
@@ -48,8 +51,16 @@ class Root(TyperGroup):
             raise typer.Exit(1) from None
 
 
+def _summarise_whole(group: TyperGroup) -> None:
+    """Otherwise the list of commands cuts each summary at the edge."""
+    for command in group.commands.values():
+        command.short_help = command.help
+
+
 def _explained(error: Exception) -> str | None:
     """None for a closed pipe, which ends quietly, and for a fault of ours, which needs its traceback."""
+    from msgspec import DecodeError
+
     from wakeful import AuthenticationFailed, WakefulError
     from wakeful_cli.terminal import visible
 
@@ -58,6 +69,8 @@ def _explained(error: Exception) -> str | None:
             return f"{visible(error.message)} Check WAKEFUL_API_KEY."
         case WakefulError():
             return visible(error.message)
+        case DecodeError():
+            return visible(f"That was not an answer of this release of Wakeful ({error}). Check WAKEFUL_URL.")
         case OSError() if error.errno != errno.EPIPE:
             return visible(f"Cannot use {error.filename}: {error.strerror}." if error.filename else f"{error}.")
     return None

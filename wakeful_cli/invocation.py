@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import typer
 
 from wakeful import NotFound, Unavailable, Wakeful
+from wakeful.errors import SetupError
 from wakeful.jsontext import Json
 from wakeful.settings import load_settings
 from wakeful_cli import lookup
@@ -34,6 +35,8 @@ class Invocation(ExitStack):
     @cached_property
     def client(self) -> Wakeful:
         url, key = self.settings.url, self.settings.secret("api_key")
+        if not key:
+            raise SetupError("There is no API key. Run `wakeful serve` here, or set WAKEFUL_URL and WAKEFUL_API_KEY.")
         client = self.enter_context(Wakeful(url, key))
         try:
             with suppress(NotFound):  # A reverse proxy may pass on only the API.

@@ -73,8 +73,8 @@ def has_name(kind: Kind, item: Json, name: str) -> bool:
 
 
 def normal_name(name: str) -> str:
-    """An accent is the same whether it was typed as one character or as two."""
-    return unicodedata.normalize("NFC", name).strip()
+    """What looks the same is the same: an accent as one character or as two, and any kind of space."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def begins(id: str, reference: str) -> bool:

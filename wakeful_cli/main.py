@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import logging
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -73,7 +75,9 @@ def run(
         Path | None,
         typer.Option("--dir", exists=True, file_okay=False, resolve_path=True, help="Work on a copy of this folder."),
     ] = None,
-    include: Annotated[list[Path] | None, typer.Option(help="Send this too, though it is ignored or secret.")] = None,
+    include: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Send this too, though it is ignored or secret.")
+    ] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Do not send these.")] = None,
     history: Annotated[bool, typer.Option(help="Send the current branch's history.")] = True,
     apply: Annotated[
@@ -125,7 +129,14 @@ def run(
 def apply(
     files: Annotated[
         list[Path],
-        typer.Option("--file", "-f", exists=True, allow_dash=True, help="A YAML file, a folder or -. Can be repeated."),
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="PATH",
+            exists=True,
+            allow_dash=True,
+            help="A YAML file, a folder or -. Can be repeated.",
+        ),
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     workspace: InWorkspace = None,
@@ -217,4 +228,6 @@ def rotate_encryption_key() -> None:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
     logging.getLogger("asyncpg.pool").setLevel(logging.ERROR)  # We report an outage once; it does so on every try.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A character that the locale lacks is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="wakeful")

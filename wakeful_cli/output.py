@@ -93,6 +93,8 @@ class Output:
         self.notes = Terminal(stderr=True)
         # With `--json`, standard output has nothing else.
         self.terminal = self.notes if as_json else Terminal()
+        if as_json and self.is_terminal:  # A footer would be drawn over the objects.
+            self.notes.console.is_interactive = False
 
     def json(self, item: Json) -> None:
         print(json.dumps(item), flush=True)  # In ASCII, so it has no control character either.
@@ -116,7 +118,7 @@ class Output:
             self.json(item)
         elif self.is_terminal:
             grid = Table.grid(padding=(0, 2))
-            grid.add_column(style="bold", overflow="fold")
+            grid.add_column(style="bold", no_wrap=True, max_width=self.terminal.console.width * 2 // 3)
             grid.add_column(overflow="fold")
             for name, value in rows:
                 grid.add_row(Text(one_line(name)), Text(visible(value.rstrip("\n"))))

@@ -1,9 +1,10 @@
 """`wakeful run`."""
 
+import errno
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from wakeful import Session, WakefulError
 from wakeful.events import text_content
 from wakeful.jsontext import Json
 from wakeful_cli import lookup, server, signals
-from wakeful_cli.folders import choosing, patches, review, sending
+from wakeful_cli.folders import choosing, patches, receiving, review, sending
 from wakeful_cli.folders.git import scratch_repository
 from wakeful_cli.following import Ending, Follower
 from wakeful_cli.invocation import Invocation
@@ -49,22 +50,15 @@ class Run:
             with self._server():
                 session = self._prepare(parcel, None)
                 ending = self._follow(session, parcel)
-                session = self._cli.client.get_session(session.id)
-                saved = self._save_patch(session)
+                with signals.ignored() if ending is Ending.INTERRUPTED else nullcontext():
+                    session = self._cli.client.get_session(session.id)
+                    saved = self._save_patch(session)
         result: Json = {}
         if self._folder and saved:
             patch, file = saved
-            result = {"files": patch.files, "patch": file and str(file), "applied": False}
-            if not file:
-                patch.summarise(self._terminal)
-            else:
-                # Work that was cut short is applied only on a person's word.
-                apply = self._folder.apply if ending is Ending.FINISHED or not self._folder.apply else None
-                applied = review.offer(
-                    self._terminal, patch, file, self._folder.path, ending is not Ending.INTERRUPTED and apply
-                )
-                result["applied"] = bool(applied)
-                ending = Ending.NOT_APPLIED if applied is False else ending
+            applied = self._offer(self._folder, patch, file, ending)
+            result = {"files": patch.files, "patch": file and str(file), "applied": bool(applied)}
+            ending = Ending.NOT_APPLIED if applied is False else ending
         self._report(session, ending.name.lower(), result)
         return ending
 
@@ -93,6 +87,7 @@ class Run:
     def _pack(self) -> sending.Parcel | None:
         if not (folder := self._folder):
             return None
+        receiving.check_python()
         temporary = Path(self._cli.enter_context(tempfile.TemporaryDirectory(prefix="wakeful-")))
         scratch = scratch_repository(temporary / "git")
         choice = choosing.choose(folder.path, scratch, folder.include, folder.exclude, self._cli.settings.data_dir)
@@ -155,20 +150,23 @@ class Run:
             self._send(session, parcel)
             ending = follower.until_rest(may_ask=True)
         except BaseException as cause:  # Ctrl-C, or an output that has been closed.
-            # Otherwise the agent would go on, and spend, with nobody watching.
             with signals.ignored():
-                has_stopped = self._cli.client.interrupt(session.id)
-            if not isinstance(cause, KeyboardInterrupt):
+                if has_no_terminal := isinstance(cause, OSError) and cause.errno == errno.EIO:
+                    signals.discard_output()
+                self._interrupt(session)
+            if not (has_no_terminal or isinstance(cause, KeyboardInterrupt)):
                 raise
-            with suppress(OSError):  # The terminal may be gone, and the patch is still to be saved.
-                if has_stopped:
-                    self._terminal.say("\nInterrupted.", "yellow")
-                else:
-                    self._terminal.say(f"The server did not confirm the interrupt. Check on {session.id}.", "red")
             return Ending.INTERRUPTED
         if self._cli.output.is_terminal or parcel:
             self._terminal.say(f"\n{follower.summary()}", "dim")
         return ending
+
+    def _interrupt(self, session: Session) -> None:
+        """Otherwise the agent would go on, and spend, with nobody watching."""
+        with suppress(WakefulError):
+            if self._cli.client.interrupt(session.id):
+                return self._terminal.say("\nInterrupted.", "yellow")
+        return self._terminal.say(f"The server did not confirm the interrupt. Check on session {session.id}.", "red")
 
     def _save_patch(self, session: Session) -> tuple[patches.Patch, Path | None] | None:
         if not self._folder:
@@ -176,6 +174,17 @@ class Run:
         patch = patches.between(self._cli.client, session.id, session.metadata[sending.BASE_EVENT])
         file = self._folder.patch_file or review.usual_place(self._cli.settings, session.id)
         return patch, review.save(patch, file) if patch.files else None
+
+    def _offer(self, folder: Folder, patch: patches.Patch, file: Path | None, ending: Ending) -> bool | None:
+        if not file:
+            patch.summarise(self._terminal)
+            return None
+        apply = folder.apply
+        if ending is Ending.INTERRUPTED:
+            apply = False
+        elif ending is not Ending.FINISHED and apply:
+            apply = None  # Unfinished work is applied only on a person's word.
+        return review.offer(self._terminal, patch, file, folder.path, apply)
 
     def _report(self, session: Session, ending: str, more: Json) -> None:
         if self._cli.output.as_json:

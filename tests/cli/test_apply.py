@@ -54,8 +54,9 @@ def apply(cli, tmp_path, monkeypatch):
 
 
 def test_the_example_applies(cli):
+    pasted = EXAMPLE.read_text().replace("Weekly digest", "Weekly\u00a0digest")
     assert [row[2] for row in cli("apply", "-f", EXAMPLE).rows] == ["created"] * 3
-    assert [row[2] for row in cli("apply", "-f", "-", input=EXAMPLE.read_bytes()).rows] == ["unchanged"] * 3
+    assert [row[2] for row in cli("apply", "-f", "-", input=pasted).rows] == ["unchanged"] * 3
 
 
 def test_a_file_changes_nothing_the_second_time_however_it_was_saved(apply, cli):
@@ -120,6 +121,7 @@ DEPLOYMENT = "kind: agent\nname: A\nmodel: m\n---\nkind: deployment\nname: D\nag
         ("kind: environment\nname: E\n", "5: name: this environment is also at a.yaml:2"),
         ("kind: agent\nname: A\nname: B\n", "6: name: is given twice"),
         ("kind: agent\n\tname: A\n", "5: found character '\\t'"),
+        ("kind:\u00a0agent\nname: A\n", "5: mapping values are not allowed here. Line 4 has a no-break space"),
         ("- kind: agent\n", "4: a document must be a mapping"),
         ("kind: !!python/name:os.getcwd\n", "4: the tag python/name:os.getcwd has no meaning"),
         ("a: &a [*a]\n", "4: a document has at most"),

@@ -143,3 +143,22 @@ def test_runs_share_their_agent_and_environment_until_one_is_edited(cli, api, mo
     assert (len(cli("agents", "list").rows), len(cli("environments", "list").rows)) == (2, 1)
     cli("run", "Four", "--agent", agent["id"][:12])
     assert "Edited" in model.requests[-1].system
+
+
+def test_a_run_that_is_interrupted_from_elsewhere_applies_nothing(cli, api, model, project):
+    def script(request):
+        if request.turn:
+            api.emit_event(next(api.get_list("/v1/sessions"))["id"], {"type": "user.interrupt"})
+        return doing("echo half > new.txt", "sleep 600")[request.turn]
+
+    model.script = script
+    assert "To apply it" in cli("run", "Change", "--dir", project, "--apply", status=130).out
+    assert not (project / "new.txt").exists()
+
+
+def test_an_agents_skills_are_no_change_to_the_folder(cli, model, project, tmp_path):
+    cli("skills", "create", write(tmp_path / "skill", {"SKILL.md": "---\nname: tidy\ndescription: Tidies.\n---\n"}))
+    cli("agents", "create", "A", "--skill", "tidy")
+    model.script = doing("ls skills > new.txt")
+    result = cli("run", "Change", "--dir", project, "--agent", "A", "--apply", "--json").objects[-1]
+    assert ([file["path"] for file in result["files"]], (project / "new.txt").read_text()) == (["new.txt"], "tidy\n")

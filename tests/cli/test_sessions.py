@@ -63,7 +63,7 @@ def test_steering_a_session(cli, api, model):
     assert cli("sessions", "interrupt", session_id, "--json").objects[0]["status"] == "idle"
     cli("sessions", "budget", session_id, "2.5")
     assert api.get_session(session_id).budget["max_list_cost"]["amount"] == "250"
-    assert cli("sessions", "exec", session_id, r"printf 'a\e[2J\n'; exit 7", status=7).out == "a\\x1b[2J\n"
+    assert cli("sessions", "exec", session_id, "echo a\u202e; exit 7", status=7).out == "a\\u202e\n"
     assert "/console" in cli("console", session_id[:12]).out
 
 
@@ -122,5 +122,5 @@ def test_open_says_why_there_is_no_app(cli, model):
     model.script = [Reply("All done")]
     session_id = started(cli)
     assert "has no init.sh" in cli("sessions", "open", session_id, status=1).err
-    cli("sessions", "exec", session_id, r"echo 'printf no\\ database\\e; exit 3' > init.sh")
-    assert "status 3. It printed:\nno database\\x1b" in cli("sessions", "open", session_id, status=1).err
+    cli("sessions", "exec", session_id, "echo 'echo no database\u202e; exit 3' > init.sh")
+    assert "status 3. It printed:\nno database\\u202e" in cli("sessions", "open", session_id, status=1).err

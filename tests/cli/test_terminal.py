@@ -36,7 +36,8 @@ def test_run_asks_for_approvals_shows_all_as_text_and_applies_when_told(terminal
     hidden = f"echo safe\r\n{'true; ' * 40}rm  old.txt\u200b\n" + "\n" * 50
     model.script = [
         Reply(HOSTILE, call("bash", command=hidden, timeout_ms=5000)),
-        *doing(f"echo '{HOSTILE}' | tee new.txt", "touch $'\\e[3J'"),
+        Reply(call("bash", command=f"echo '{HOSTILE}' | tee new.txt"), call("bash", command="touch $'\\e[3J'")),
+        Reply("All done"),
     ]
     child = terminal("run", "Change it", "--dir", project)
     child.expect(r"Run it \(\d+ lines: scroll up; invisible characters shown as escapes: 2\)\?.*tool: ")

@@ -17,7 +17,7 @@ def get_list(path: str, **filters: object) -> Listing[Json]:
     """Yields the items of any list, fetching pages as they are needed. Filters that are None are left out."""
     params = {name: value for name, value in filters.items() if value is not None}
     while True:
-        page: Json = yield from fetch(Request("GET", f"{path}?{urlencode(params, doseq=True)}"), dict)
+        page: Json = yield from fetch(Request("GET", f"{path}?{urlencode(params, doseq=True, errors='replace')}"), dict)
         yield page["data"]
         if page.get("next_page"):
             params["page"] = page["next_page"]

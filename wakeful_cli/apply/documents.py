@@ -92,7 +92,8 @@ def _read(path: Path) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         mark, context = error.problem_mark, error.context_mark
         began = f" ({error.context} from line {context.line + 1})" if context else ""
-        raise InvalidRequest(f"{source}:{mark.line + 1 if mark else 1}: {error.problem}{began}.") from None
+        line = mark.line + 1 if mark else 1
+        raise InvalidRequest(f"{source}:{line}: {error.problem}{began}.{_hint(mark)}") from None
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1
         raise InvalidRequest(f"{source}:{line}: this is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
@@ -101,6 +102,12 @@ def _read(path: Path) -> list[Document]:
     if not documents:
         raise InvalidRequest(f"{source}: there is no document in it.")
     return documents
+
+
+def _hint(mark: yaml.Mark | None) -> str:
+    lines = enumerate(((mark and mark.buffer) or "").splitlines(), 1)
+    pasted = next((number for number, line in lines if "\u00a0" in line), None)
+    return f" Line {pasted} has a no-break space, which YAML does not take for a space." if pasted else ""
 
 
 def _parsed(source: str, data: bytes) -> Iterator[Document]:

@@ -49,7 +49,9 @@ def list_versions(cli: Invocation, name: Annotated[str, argument_from("agents")]
 def create_environment(
     cli: Invocation,
     name: str,
-    allow_host: Annotated[list[str] | None, typer.Option(help="Reach only such hosts. Can be repeated.")] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Reach only such hosts. Can be repeated.")
+    ] = None,
     limited: Annotated[bool, typer.Option("--limited", help="Reach no host that is not allowed.")] = False,
     apt: Packages = None,
     pip: Packages = None,

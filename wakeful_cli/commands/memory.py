@@ -1,13 +1,14 @@
 """`wakeful memory`: stores, and the files in them."""
 
 import io
+import unicodedata
 from typing import Annotated
 
 import typer
 
 from wakeful import NotFound
 from wakeful.jsontext import Json
-from wakeful_cli import asking, lookup
+from wakeful_cli import asking
 from wakeful_cli.commands import habits
 from wakeful_cli.invocation import Invocation
 from wakeful_cli.kinds import MEMORY
@@ -67,7 +68,7 @@ def _route(cli: Invocation, store: str) -> str:
 
 
 def _rooted(path: str) -> str:
-    return "/" + lookup.normal_name(path).removeprefix("/")
+    return "/" + unicodedata.normalize("NFC", path).removeprefix("/")
 
 
 def _at(cli: Invocation, route: str, path: str) -> Json | None:

@@ -112,14 +112,16 @@ def tail(
     elif follow is None and session.status in ("running", "rescheduling"):
         follower.until_rest(may_ask=False)
     else:
-        follower.say_what_waits(approvals.awaited_calls(cli.client, session))
+        follower.say_what_waits()
 
 
 @sessions.command("events")
 def list_events(
     cli: Invocation,
     name: SessionName,
-    types: Annotated[list[str] | None, typer.Option("--type", help="Such as agent.message. Can be repeated.")] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="TYPE", help="Such as agent.message. Can be repeated.")
+    ] = None,
     limit: Limit = 50,
 ) -> None:
     """List the end of a session's log, with the positions and ids that --at takes."""
@@ -146,6 +148,8 @@ def send(
     """Send a message."""
     session = cli.client.get_session(cli.id_of(SESSIONS, name))
     message = {"type": "user.message", "content": text_content(asking.text_or_piped(text))}
+    if wait and session.wakeful.awaiting:
+        raise InvalidRequest("It waits for an answer to a call. Approve or deny that first, or interrupt it.")
     sent = cli.client.emit_event(session.id, message)
     if wait:
         raise typer.Exit(Follower(cli.client, cli.output, session).until_rest(may_ask=True))
@@ -182,7 +186,7 @@ def deny(
 
 def _waiting(cli: Invocation, name: str, call_id: str | None) -> tuple[str, list[Event]]:
     session = cli.client.get_session(cli.id_of(SESSIONS, name))
-    calls = filter(approvals.needs_approval, approvals.awaited_calls(cli.client, session))
+    calls = approvals.unanswered(cli.client, session)
     if not (chosen := [call for call in calls if call_id in (None, call.id)]):
         raise NotFound(f"No {'such ' * (call_id is not None)}call waits for approval.")
     return session.id, chosen

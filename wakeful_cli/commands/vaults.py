@@ -27,7 +27,9 @@ def create_vault(cli: Invocation, name: str) -> None:
 def create_credential(
     cli: Invocation,
     target: Annotated[str, typer.Argument(help="A variable's name, such as GITHUB_TOKEN, or an MCP server's URL.")],
-    host: Annotated[list[str] | None, typer.Option(help="Where a variable's secret may go. Can be repeated.")] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Where a variable's secret may go. Can be repeated.")
+    ] = None,
     any_host: Annotated[bool, typer.Option("--any-host", help="It may go to any host.")] = False,
     name: Annotated[str | None, typer.Option(help="Default: the target.")] = None,
 ) -> None:

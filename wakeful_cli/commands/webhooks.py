@@ -21,7 +21,7 @@ WebhookName = Annotated[str, argument_from("webhooks")]
 def create_webhook(
     cli: Invocation,
     url: str,
-    event: Annotated[list[str], typer.Option(help="Such as session.status_idled. Can be repeated.")],
+    event: Annotated[list[str], typer.Option(metavar="TYPE", help="Such as session.status_idled. Can be repeated.")],
     name: Annotated[str | None, typer.Option(help="Default: the URL.")] = None,
 ) -> None:
     """Make a webhook. Its signing secret is shown this once."""

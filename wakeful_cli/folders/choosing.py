@@ -70,7 +70,7 @@ def _listed(folder: Path, scratch: Path) -> Iterator[str]:
         path = folder / name
         if not path.is_dir() or path.is_symlink():
             yield name
-        elif (path / ".git").exists():
+        elif path != folder and (path / ".git").exists():
             yield from (f"{name.rstrip('/')}/{inner}" for inner in _listed(path, scratch))
 
 

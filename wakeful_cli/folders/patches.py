@@ -31,7 +31,7 @@ class Patch:
         is_binary, lines = False, []
         for line in self.content.removesuffix(b"\n").split(b"\n"):
             is_binary = is_binary and not line.startswith(b"diff --git ")
-            if not is_binary:
+            if not (is_binary or line.startswith(b"index ")):
                 text = line.removesuffix(b"\r").decode(errors="backslashreplace")
                 lines.append(exact(text, _LINE_STYLES.get(line[:1], "bold")))
             is_binary = is_binary or line == b"GIT binary patch"

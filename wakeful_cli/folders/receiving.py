@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from wakeful import WakefulError
+from wakeful.errors import SetupError
 from wakeful_cli.folders.git import Git, GitFailed
 
 _HISTORY = re.compile(r"HEAD|packed-refs|shallow|refs(/.+)?|objects(/(pack|[0-9a-f]{2})(/[^/]+)?)?")
@@ -30,8 +31,14 @@ class Unpacked:
     refused: list[str] = field(default_factory=list)
 
 
+def check_python() -> None:
+    if not hasattr(tarfile, "data_filter"):
+        raise SetupError("Unpacking a sandbox's files safely needs Python 3.11.4 or newer.")
+
+
 def unpack(file: Path, target: Path, *, with_history: bool) -> Unpacked:
     """`target` must be empty."""
+    check_python()
     target.mkdir(parents=True, exist_ok=True)
     target, unpacked = target.resolve(), Unpacked()
     try:
@@ -52,6 +59,8 @@ def unpack(file: Path, target: Path, *, with_history: bool) -> Unpacked:
     except tarfile.TarError as error:
         raise WakefulError(f"The session's files cannot be read: {error}.") from None
     _remove_stray_links(target, unpacked)
+    refused = set(unpacked.refused)
+    unpacked.refused = sorted(name for name in refused if os.path.dirname(name) not in refused)
     for repository in [Path(parent, ".git") for parent, folders, _ in os.walk(target) if ".git" in folders]:
         if _revive(repository):
             unpacked.repositories.append(str(repository.parent.relative_to(target)))
