@@ -32,7 +32,7 @@ start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address="$node"
     --tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file=tokens.csv --authorization-mode=RBAC \
     --service-cluster-ip-range="$services.0/24" --service-account-issuer=https://kubernetes.default.svc \
     --service-account-key-file=key.pem --service-account-signing-key-file=key.pem \
-    --kubelet-preferred-address-types=InternalIP
+    --kubelet-client-certificate=cert.pem --kubelet-client-key=key.pem --kubelet-preferred-address-types=InternalIP
 until kubectl --kubeconfig kubeconfig get --raw /readyz >/dev/null 2>&1; do sleep 0.3; done
 
 control=(--kubeconfig kubeconfig --leader-elect=false --secure-port=0)

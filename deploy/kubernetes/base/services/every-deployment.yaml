@@ -24,8 +24,7 @@ spec:
         - name: wakeful
           image: wakeful:0.1.0
           ports: [{name: internal, containerPort: 8421}]
-          # A service answers only once it has reached what it needs, and a migration can take long.
-          startupProbe: {httpGet: {path: /healthz, port: internal}, periodSeconds: 2, failureThreshold: 1800}
+          startupProbe: {httpGet: {path: /healthz, port: internal}, periodSeconds: 2, failureThreshold: 150}
           livenessProbe: {httpGet: {path: /healthz, port: internal}, timeoutSeconds: 10, failureThreshold: 3}
           readinessProbe: {httpGet: {path: /readyz, port: internal}, periodSeconds: 2, timeoutSeconds: 8}
           lifecycle:
