@@ -15,15 +15,22 @@ import { button, empty, page, select } from "./ui/parts.js";
 async function workspaceChoice() {
   const workspaces = me.role === "operator" ? await all("/v1/wakeful/workspaces") : [];
   if (workspaces.length < 2) return h("span.workspace", { title: "Workspace" }, me.workspace.name);
-  return select("Workspace", workspaces.map(({ id, name }) => [id, name]), me.workspace.id, (id) => {
-    sessionStorage.setItem(WORKSPACE, id);
-    location.assign("/console");
-  });
+  return select(
+    "Workspace",
+    workspaces.map(({ id, name }) => [id, name]),
+    me.workspace.id,
+    (id) => {
+      sessionStorage.setItem(WORKSPACE, id);
+      location.assign("/console");
+    },
+  );
 }
 
 function failure(error) {
   document.title = "Wakeful";
-  const way = error.isPassing ? button("Try again", refresh) : h("a.button", { href: "/console" }, "Back to the sessions");
+  const way = error.isPassing
+    ? button("Try again", refresh)
+    : h("a.button", { href: "/console" }, "Back to the sessions");
   return page(empty("warning", "This page cannot be shown", error.message, way));
 }
 
@@ -31,7 +38,9 @@ function failure(error) {
 export async function openShell() {
   const main = h("main", { tabindex: -1 });
   const offline = h(".offline", { role: "status", hidden: true }, "The server cannot be reached. Trying again…");
-  const links = sections().map(({ path, name, symbol }) => h("a", { href: `/console/${path}`, "data-section": path }, icon(symbol), name));
+  const links = sections().map(({ path, name, symbol }) =>
+    h("a", { href: `/console/${path}`, "data-section": path }, icon(symbol), name),
+  );
   const tool = (label, symbol, action) => button(label, action, { symbol, kind: "quiet", isIconOnly: true });
   const side = h(
     "aside.side",
@@ -46,7 +55,16 @@ export async function openShell() {
       tool("Sign out", "leave", signOut),
     ),
   );
-  fill(document.body, h(".shell", button("Skip to the page", () => main.focus(), { kind: "skip" }), side, main, offline));
+  fill(
+    document.body,
+    h(
+      ".shell",
+      button("Skip to the page", () => main.focus(), { kind: "skip" }),
+      side,
+      main,
+      offline,
+    ),
+  );
   addEventListener("connection", ({ detail }) => (offline.hidden = detail));
 
   return (outcome, section) => {

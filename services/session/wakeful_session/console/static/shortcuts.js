@@ -17,7 +17,15 @@ const HELP = [
 
 export function showShortcuts() {
   const all = [...HELP, ...sections().map(({ key, name }) => [`g ${key}`, name])];
-  const line = ([keys, text]) => h("div", h("dt", keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key)))), h("dd", text));
+  const line = ([keys, text]) =>
+    h(
+      "div",
+      h(
+        "dt",
+        keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key))),
+      ),
+      h("dd", text),
+    );
   dialog("Keyboard shortcuts", (close) => [h("dl.shortcuts", all.map(line)), h("footer", button("Close", close))]);
 }
 
@@ -41,7 +49,7 @@ export function listenForShortcuts() {
     if (section) go(`/console/${section.path}`);
     else if (key === "?") showShortcuts();
     else if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
-    else if (element) element.focus(), element.click();
+    else if (element) (element.focus(), element.click());
     else return;
     event.preventDefault();
   });

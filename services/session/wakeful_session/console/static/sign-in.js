@@ -39,8 +39,17 @@ export function signInPage(problem) {
       ".card",
       h("h1", "Sign in"),
       problem && notice("warn", problem),
-      form([{ name: "key", label: "API key", type: "password", required: true, placeholder: "wk_…" }], "Sign in", submit),
+      form(
+        [{ name: "key", label: "API key", type: "password", required: true, placeholder: "wk_…" }],
+        "Sign in",
+        submit,
+      ),
     ),
-    h("p.muted", "On the server's own machine, open the link that ", h("code", "wakeful serve"), " printed. It also says where the key is."),
+    h(
+      "p.muted",
+      "On the server's own machine, open the link that ",
+      h("code", "wakeful serve"),
+      " printed. It also says where the key is.",
+    ),
   );
 }

@@ -42,7 +42,11 @@ export async function request(method, path, { query, body, signal, headers } = {
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   if (response.status === 401 && path.startsWith("/v1/")) dispatchEvent(new Event("signedout"));
-  throw new ApiError(response.status, error?.message ?? `The server answered ${response.status}.`, error?.details?.error_code);
+  throw new ApiError(
+    response.status,
+    error?.message ?? `The server answered ${response.status}.`,
+    error?.details?.error_code,
+  );
 }
 
 export const get = async (path, query, signal) => (await request("GET", path, { query, signal })).json();
@@ -65,7 +69,7 @@ export async function all(path, query, signal) {
 export async function* stream(path, query, signal) {
   const reader = (await request("GET", path, { query, signal })).body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = (rest + read.value).split("\n");
     rest = lines.pop();
     for (const line of lines) if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));

@@ -18,17 +18,21 @@ export function compare(before, after) {
     }
   }
   const lines = [];
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
-    const removes = i < a.length && (j === b.length || !fits || common[(i + 1) * width + j] >= common[i * width + j + 1]);
-    if (a[i] === b[j]) lines.push({ sign: " ", text: a[i++] }), j++;
+  for (let i = 0, j = 0; i < a.length || j < b.length;) {
+    const removes =
+      i < a.length && (j === b.length || !fits || common[(i + 1) * width + j] >= common[i * width + j + 1]);
+    if (a[i] === b[j]) (lines.push({ sign: " ", text: a[i++] }), j++);
     else lines.push(removes ? { sign: "-", text: a[i++] } : { sign: "+", text: b[j++] });
   }
   return lines;
 }
 
 export function withoutDistantLines(lines) {
-  const isNear = (index) => lines.slice(Math.max(0, index - CONTEXT), index + CONTEXT + 1).some(({ sign }) => sign !== " ");
-  return lines.flatMap((line, index) => (isNear(index) ? [line] : index && !isNear(index - 1) ? [] : [{ sign: "@", text: "⋯" }]));
+  const isNear = (index) =>
+    lines.slice(Math.max(0, index - CONTEXT), index + CONTEXT + 1).some(({ sign }) => sign !== " ");
+  return lines.flatMap((line, index) =>
+    isNear(index) ? [line] : index && !isNear(index - 1) ? [] : [{ sign: "@", text: "⋯" }],
+  );
 }
 
 /** The hunks of one file's unified diff. */

@@ -3,13 +3,15 @@
 const SVG = "http://www.w3.org/2000/svg";
 const PROPERTIES = new Set(["value", "checked", "selected"]);
 // Control characters, and those that would reorder or hide the text around them.
-const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|[\u{e0000}-\u{e007f}]/gu;
+const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069]|[\u{e0000}-\u{e007f}]/gu;
 
 /** What a person approves must be what runs, so nothing in a text is hidden or acted on. */
 export function visible(text) {
   return text.replaceAll("\r\n", "\n").replace(UNSEEN, (character) => {
     const code = character.codePointAt(0);
-    return code < 0x20 ? String.fromCodePoint(0x2400 + code) : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
+    return code < 0x20
+      ? String.fromCodePoint(0x2400 + code)
+      : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
   });
 }
 

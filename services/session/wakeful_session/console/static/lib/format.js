@@ -8,7 +8,8 @@ export const percent = (ratio) => `${Math.round(ratio * 100)}%`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
 export const json = (value) => JSON.stringify(value, null, 2);
-export const textOf = (content) => (content ?? []).flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+export const textOf = (content) =>
+  (content ?? []).flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
 
 export function dollars(amount) {
   return amount > 0 && amount < 0.005 ? "<$0.01" : amount.toLocaleString("en", { style: "currency", currency: "USD" });
@@ -17,7 +18,9 @@ export function dollars(amount) {
 export const dollarsOfBudget = (budget) => (budget ? budget.max_list_cost.amount / 100 : null);
 
 export function budgetOfDollars(amount) {
-  return amount ? { type: "limit", max_list_cost: { amount: String(Math.round(amount * 100)), currency: "USD" } } : null;
+  return amount
+    ? { type: "limit", max_list_cost: { amount: String(Math.round(amount * 100)), currency: "USD" } }
+    : null;
 }
 
 export function bytes(size) {
@@ -36,11 +39,20 @@ export function duration(seconds) {
 }
 
 export const secondsBetween = (start, end) => (new Date(end) - new Date(start)) / 1000;
-export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-export const clock = (time, timeStyle = "medium") => new Date(time).toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
+export const moment = (time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+export const clock = (time, timeStyle = "medium") =>
+  new Date(time).toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
+/** With its date, unless it is today. */
+export const recent = (time) =>
+  new Date(time).toDateString() === new Date().toDateString() ? clock(time) : moment(time);
 
 function roughly(seconds) {
-  const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= each) ?? [1, "s"];
+  const [size, unit] = [
+    [86_400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([each]) => seconds >= each) ?? [1, "s"];
   return `${Math.floor(Math.max(0, seconds) / size)} ${unit}`;
 }
 
@@ -56,6 +68,7 @@ function tick(element) {
 }
 
 /** A time that keeps itself up to date. */
-export const when = (time, style = "relative") => tick(h("time", { datetime: time, title: moment(time), "data-ticks": style }));
+export const when = (time, style = "relative") =>
+  tick(h("time", { datetime: time, title: moment(time), "data-ticks": style }));
 
 setInterval(() => document.querySelectorAll("time[data-ticks]").forEach(tick), 1000);

@@ -26,7 +26,7 @@ export async function repeat(signal, pause, step) {
     try {
       if (document.hidden) await sleep(60_000, ended);
       else if ((await step(ended)) === false) return;
-      else report("connection", true), await sleep(pause, ended);
+      else (report("connection", true), await sleep(pause, ended));
     } catch (error) {
       if (ended.aborted) continue;
       // A body that breaks off is a TypeError.

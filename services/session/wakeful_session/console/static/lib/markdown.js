@@ -11,7 +11,7 @@ export async function parse(texts) {
   const batches = [];
   let room = -1;
   for (const text of new Set(texts.filter((each) => each && each.length <= MAX_CHARACTERS))) {
-    if (text.length > room || batches.at(-1).length === MAX_TEXTS) (room = MAX_CHARACTERS), batches.push([]);
+    if (text.length > room || batches.at(-1).length === MAX_TEXTS) ((room = MAX_CHARACTERS), batches.push([]));
     batches.at(-1).push(text);
     room -= text.length;
   }

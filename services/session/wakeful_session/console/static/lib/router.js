@@ -22,7 +22,8 @@ export function go(address) {
 /** Keeps a page's own state in its address, so that it can be reloaded and shared. */
 export function remember(changes) {
   const url = new URL(location);
-  for (const [name, value] of Object.entries(changes)) value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
+  for (const [name, value] of Object.entries(changes))
+    value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
   history.replaceState(null, "", url);
 }
 
@@ -32,6 +33,8 @@ export async function refresh() {
   const [section = "", ...params] = location.pathname.split("/").filter(Boolean).slice(1);
   const page = routes[[section, ...params.map(() => "*")].join("/")];
   const query = Object.fromEntries(new URLSearchParams(location.search));
-  const outcome = await (page instanceof Function ? page({ params, query, signal }).catch((error) => error) : new Error("There is no such page."));
+  const outcome = await (page instanceof Function
+    ? page({ params, query, signal }).catch((error) => error)
+    : new Error("There is no such page."));
   if (!signal.aborted) present(outcome, section);
 }

@@ -11,7 +11,8 @@ import { archivedPill, archiveItem, listPage, mayChange, nameColumn, timeColumn 
 const NOT_COMPARED = ["id", "type", "version", "created_at", "updated_at", "archived_at"];
 
 function describeTool(tool) {
-  if (tool.type === TOOLSET) return `Built-in tools (${POLICIES[tool.default_config.permission_policy.type].toLowerCase()})`;
+  if (tool.type === TOOLSET)
+    return `Built-in tools (${POLICIES[tool.default_config.permission_policy.type].toLowerCase()})`;
   return tool.name ?? `MCP: ${tool.mcp_server_name}`;
 }
 
@@ -33,16 +34,23 @@ export const agentsPage = listPage({
 
 function changes(before, after) {
   const text = (value) => (typeof value === "string" ? value : value == null ? "" : json(value));
-  const changed = Object.keys({ ...before, ...after }).filter((name) => !NOT_COMPARED.includes(name) && text(before[name]) !== text(after[name]));
+  const changed = Object.keys({ ...before, ...after }).filter(
+    (name) => !NOT_COMPARED.includes(name) && text(before[name]) !== text(after[name]),
+  );
   if (!changed.length) return h("p.inset.muted", "These two are the same.");
   return changed.map((name) => {
     const lines = compare(text(before[name]), text(after[name]));
-    return h(".change", h("h3", name === "system" ? "System prompt" : words(name), tally(lines)), diff(withoutDistantLines(lines)));
+    return h(
+      ".change",
+      h("h3", name === "system" ? "System prompt" : words(name), tally(lines)),
+      diff(withoutDistantLines(lines)),
+    );
   });
 }
 
 function versionsCard(versions) {
-  if (versions.length < 2) return card("Versions", h("p.inset.muted", "This is the first version. After an edit, you can compare them here."));
+  if (versions.length < 2)
+    return card("Versions", h("p.inset.muted", "This is the first version. After an edit, you can compare them here."));
   const options = versions.map((each, index) => [String(index), `v${each.version} · ${moment(each.updated_at)}`]);
   const body = h("div");
   const draw = () => fill(body, changes(versions[from.value], versions[to.value]));
@@ -53,18 +61,30 @@ function versionsCard(versions) {
 export async function agentPage({ params: [id], signal }) {
   const path = `${AGENTS}/${id}`;
   const [agent, versions] = await Promise.all([get(path, {}, signal), all(`${path}/versions`, {}, signal)]);
+  const roster = await Promise.all(
+    (agent.multiagent?.agents ?? []).map((each) => get(`${AGENTS}/${each.id}`, { version: each.version }, signal)),
+  );
   const tools = [...agent.tools.map(describeTool), ...(agent.wakeful?.tools ?? [])];
   const about = facts([
     ["Model", h("code", agent.model.id)],
     ["Harness", agent.wakeful?.harness ?? "default"],
     ["Tools", tools.join(", ") || "None"],
-    ["Delegates to", agent.multiagent?.agents.map((each) => h("div", link(`/console/agents/${each.id}`, each.id)))],
+    [
+      "Delegates to",
+      roster.length &&
+        roster.map((each) => h("div", link(`/console/agents/${each.id}`, `${each.name} v${each.version}`))),
+    ],
     ["Updated", when(agent.updated_at)],
     ["ID", copyable(agent.id)],
   ]);
   return page(
     pageHead(
-      { title: agent.name, lead: agent.description, back: ["/console/agents", "Agents"], badges: [pill(`v${agent.version}`), archivedPill(agent)] },
+      {
+        title: agent.name,
+        lead: agent.description,
+        back: ["/console/agents", "Agents"],
+        badges: [pill(`v${agent.version}`), archivedPill(agent)],
+      },
       h("a.button", { href: `/console/sessions?agent_id=${agent.id}` }, "Sessions"),
       mayChange(agent) && [
         button("Edit", () => editAgent(agent)),

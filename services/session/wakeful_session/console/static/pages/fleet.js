@@ -16,12 +16,22 @@ import { choices } from "./resource.js";
 
 const PAGE_SIZE = 50;
 const LATE_HEARTBEAT_SECONDS = 5;
-const PERIODS = [["1", "Last hour"], ["24", "Last 24 hours"], ["168", "Last 7 days"]];
+const PERIODS = [
+  ["1", "Last hour"],
+  ["24", "Last 24 hours"],
+  ["168", "Last 7 days"],
+];
+const MARKDOWN_MARKS = /#+ |\*\*|`/g; // An idle session's activity is the start of its last message.
 const HEADINGS = ["State", "Session", "Now", "Heartbeat", "Spend"];
 
 function heartbeat(age) {
   if (age === null) return muted("–");
-  return h("span.heartbeat", { class: age >= LATE_HEARTBEAT_SECONDS && "late", title: "Since its harness last reported" }, icon("pulse"), `${Math.round(age)} s`);
+  return h(
+    "span.heartbeat",
+    { class: age >= LATE_HEARTBEAT_SECONDS && "late", title: "Since its harness last reported" },
+    icon("pulse"),
+    `${Math.round(age)} s`,
+  );
 }
 
 function row(session) {
@@ -31,10 +41,29 @@ function row(session) {
     "a.fleet-row",
     { href: `/console/sessions/${session.id}`, "data-row": true, "data-state": session.state },
     h(".state", statePill(session.state)),
-    h(".what", h("b", session.title ?? session.id), h("small", session.agent.name, progress?.total > 0 && [meter(progress.passing / progress.total, "Features that pass", "good"), `${progress.passing}/${progress.total}`])),
-    h(".now", h("span", activity?.text ?? ""), h("small", isAtWork && activity?.since ? ["for ", when(activity.since, "elapsed")] : when(activity?.since ?? session.updated_at))),
+    h(
+      ".what",
+      h("b", session.title ?? session.id),
+      h(
+        "small",
+        session.agent.name,
+        progress?.total > 0 && [
+          meter(progress.passing / progress.total, "Features that pass", "good"),
+          `${progress.passing}/${progress.total}`,
+        ],
+      ),
+    ),
+    h(
+      ".now",
+      h("span", activity.type === "idle" ? activity.text.replace(MARKDOWN_MARKS, "") : activity.text),
+      h("small", isAtWork ? ["for ", when(activity.since, "elapsed")] : when(activity.since)),
+    ),
     h(".beat"),
-    h(".spend", h("span", dollars(cost)), budget && h("small", { class: cost >= 0.8 * budget && "late" }, `of ${dollars(budget)}`)),
+    h(
+      ".spend",
+      h("span", dollars(cost)),
+      budget && h("small", { class: cost >= 0.8 * budget && "late" }, `of ${dollars(budget)}`),
+    ),
   );
 }
 
@@ -58,18 +87,34 @@ export async function fleetPage({ query, signal }) {
   const [list, states, foot] = [h(".fleet-rows"), h(".states"), h("div")];
   const drawRows = keyed(list);
   const drawStates = redrawing(states, (counts, state) => {
-    const options = Object.entries(STATES).map(([name, { label }]) => [name, [label, h("span.count", { "data-tone": counts[name] > 0 && STATES[name].tone }, count(counts[name] ?? 0))]]);
+    const options = Object.entries(STATES).map(([name, { label }]) => [
+      name,
+      [label, h("span.count", { "data-tone": counts[name] > 0 && STATES[name].tone }, count(counts[name] ?? 0))],
+    ]);
     return segments("State", [["", "All"], ...options], state ?? "", (chosen) => filter({ state: chosen }));
   });
   const turn = (pages) => ((cursors = pages), reload());
   const drawFoot = redrawing(foot, (isEmpty, next, depth) => [
     isEmpty && empty("search", isUnfiltered() ? "No sessions here yet" : "No session matches"),
-    (next || depth > 0) && h(".more", depth > 0 && button("Previous", () => turn(cursors.slice(0, -1))), next && button("Next", () => turn([...cursors, next]))),
+    (next || depth > 0) &&
+      h(
+        ".more",
+        depth > 0 && button("Previous", () => turn(cursors.slice(0, -1))),
+        next && button("Next", () => turn([...cursors, next])),
+      ),
   ]);
 
   function draw({ data, counts, next_page: next }) {
-    drawRows(data.map((session) => ({ key: session.id, version: JSON.stringify({ ...session, heartbeat_age_seconds: 0 }), draw: () => row(session) })));
-    data.forEach((session, index) => fill(list.children[index].querySelector(".beat"), heartbeat(session.heartbeat_age_seconds)));
+    drawRows(
+      data.map((session) => ({
+        key: session.id,
+        version: JSON.stringify({ ...session, heartbeat_age_seconds: 0 }),
+        draw: () => row(session),
+      })),
+    );
+    data.forEach((session, index) =>
+      fill(list.children[index].querySelector(".beat"), heartbeat(session.heartbeat_age_seconds)),
+    );
     drawStates(counts, filters.state);
     drawFoot(!data.length, next, cursors.length);
     document.title = `${counts.needs_you ? `(${counts.needs_you}) ` : ""}Sessions · Wakeful`;
@@ -87,12 +132,37 @@ export async function fleetPage({ query, signal }) {
     turn([]);
   }
 
-  const search = h("input", { type: "search", placeholder: "Search sessions", "aria-label": "Search sessions", "data-key": "/", value: filters.q, oninput: () => filter({ q: search.value.trim() }) });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search sessions",
+    "aria-label": "Search sessions",
+    "data-key": "/",
+    value: filters.q,
+    oninput: () => filter({ q: search.value.trim() }),
+  });
   const element = page(
-    pageHead({ title: "Sessions" }, mayWrite() && button("New session", () => newSession(filters.agent_id), { kind: "primary", symbol: "plus", "data-key": "n" })),
+    pageHead(
+      { title: "Sessions" },
+      mayWrite() &&
+        button("New session", () => newSession(filters.agent_id), { kind: "primary", symbol: "plus", "data-key": "n" }),
+    ),
     activityCard(signal),
-    h(".filters", states, h("label.search", icon("search"), search), select("Agent", [["", "All agents"], ...choices(agents)], filters.agent_id, (id) => filter({ agent_id: id }))),
-    h("section.card.fleet", h(".fleet-head", { "aria-hidden": "true" }, HEADINGS.map((heading) => h("span", heading))), list, foot),
+    h(
+      ".filters",
+      states,
+      h("label.search", icon("search"), search),
+      select("Agent", [["", "All agents"], ...choices(agents)], filters.agent_id, (id) => filter({ agent_id: id })),
+    ),
+    h(
+      "section.card.fleet",
+      h(
+        ".fleet-head",
+        { "aria-hidden": "true" },
+        HEADINGS.map((heading) => h("span", heading)),
+      ),
+      list,
+      foot,
+    ),
   );
   draw(first);
   repeat(signal, 2000, load);

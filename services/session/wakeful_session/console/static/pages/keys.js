@@ -20,7 +20,13 @@ async function createKey() {
   const fields = [
     { name: "name", label: "Name", required: true, placeholder: "Who or what will use it" },
     { name: "role", label: "Role", type: "select", options: Object.entries(ROLES) },
-    { name: "environment_id", label: "Environment", type: "select", options: choices(await all(ENVIRONMENTS)), shownIf: ["role", "environment"] },
+    {
+      name: "environment_id",
+      label: "Environment",
+      type: "select",
+      options: choices(await all(ENVIRONMENTS)),
+      shownIf: ["role", "environment"],
+    },
   ];
   ask({ title: "New key", fields, submitLabel: "Create key" }, async (values) => {
     const { key } = await post(KEYS, values);
@@ -30,7 +36,10 @@ async function createKey() {
 }
 
 function revoker(key) {
-  const consequence = key.id === me.key.id ? "You are signed in with it, and will be signed out." : "Its requests are refused at once, and its sign-ins end.";
+  const consequence =
+    key.id === me.key.id
+      ? "You are signed in with it, and will be signed out."
+      : "Its requests are refused at once, and its sign-ins end.";
   const revoke = () => confirm("Revoke", key.name, consequence, () => post(`${KEYS}/${key.id}/revoke`).then(refresh));
   return !key.revoked_at && key.role !== "operator" && button("Revoke", revoke, { "aria-label": `Revoke ${key.name}` });
 }
@@ -44,7 +53,11 @@ export const keysPage = listPage({
   past: "revoked",
   create: createKey,
   columns: [
-    ["Name", (key) => [h("b", key.name), key.id === me.key.id && pill("You", "accent"), key.revoked_at && pill("Revoked")], "main"],
+    [
+      "Name",
+      (key) => [h("b", key.name), key.id === me.key.id && pill("You", "accent"), key.revoked_at && pill("Revoked")],
+      "main",
+    ],
     ["Role", (key) => words(key.role)],
     ["ID", (key) => h("code", key.id)],
     timeColumn("Created", "created_at"),

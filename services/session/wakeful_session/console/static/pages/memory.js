@@ -7,16 +7,35 @@ import { go, refresh } from "../lib/router.js";
 import { diff, source } from "../ui/code.js";
 import { ask, confirm, dialog } from "../ui/forms.js";
 import { button, card, copyable, empty, link, listing, menu, muted, page, pageHead } from "../ui/parts.js";
-import { archivedPill, archiveItem, deleteItem, listPage, mayChange, nameColumn, save, timeColumn } from "./resource.js";
+import {
+  archivedPill,
+  archiveItem,
+  deleteItem,
+  listPage,
+  mayChange,
+  nameColumn,
+  save,
+  timeColumn,
+} from "./resource.js";
 
 export const MEMORY_STORES = "/v1/memory_stores";
 
 function editStore(store) {
   const fields = [
     { name: "name", label: "Name", value: store?.name, required: true },
-    { name: "description", label: "Description", type: "area", rows: 3, value: store?.description, hint: "Agents read this to learn what the store is for." },
+    {
+      name: "description",
+      label: "Description",
+      type: "area",
+      rows: 3,
+      value: store?.description,
+      hint: "Agents read this to learn what the store is for.",
+    },
   ];
-  ask({ title: store ? `Edit ${store.name}` : "New memory store", fields, submitLabel: store ? "Save" : "Create store" }, (values) => save(MEMORY_STORES, "memory", store, values));
+  ask(
+    { title: store ? `Edit ${store.name}` : "New memory store", fields, submitLabel: store ? "Save" : "Create store" },
+    (values) => save(MEMORY_STORES, "memory", store, values),
+  );
 }
 
 function editMemory(store, memory) {
@@ -27,7 +46,10 @@ function editMemory(store, memory) {
   ask({ title: memory ? "Edit memory" : "New memory", fields, isWide: true }, async (values) => {
     // An agent may have written it since it was opened.
     const precondition = memory && { type: "content_sha256", content_sha256: memory.content_sha256 };
-    const { id } = await post(`${MEMORY_STORES}/${store.id}/memories${memory ? `/${memory.id}` : ""}`, { ...values, precondition });
+    const { id } = await post(`${MEMORY_STORES}/${store.id}/memories${memory ? `/${memory.id}` : ""}`, {
+      ...values,
+      precondition,
+    });
     await go(`/console/memory/${store.id}?memory=${id}`);
   });
 }
@@ -48,13 +70,28 @@ function history(path, memory, signal) {
     const lines = withoutDistantLines(compare(content ?? "", memory.content));
     dialog("From that version to now", (close) => [diff(lines), h("footer", button("Close", close))], true);
   }
-  const redact = (id) => confirm("Redact", "this version", "Its content is erased for good.", () => post(`${path}/memory_versions/${id}/redact`).then(refresh));
+  const redact = (id) =>
+    confirm("Redact", "this version", "Its content is erased for good.", () =>
+      post(`${path}/memory_versions/${id}/redact`).then(refresh),
+    );
   const isPast = (version) => version.id !== memory.memory_version_id && !version.redacted_at;
   const columns = [
     ["Change", (version) => [words(version.operation), version.redacted_at && muted(" (redacted)")], "main"],
-    ["By", ({ created_by: by }) => (by?.session_id ? link(`/console/sessions/${by.session_id}`, "A session") : "An API key")],
+    [
+      "By",
+      ({ created_by: by }) => (by?.session_id ? link(`/console/sessions/${by.session_id}`, "A session") : "An API key"),
+    ],
     timeColumn("When", "created_at"),
-    ["", (version) => isPast(version) && menu([["Compare with now", () => compareWithNow(version.id)], mayWrite() && ["Redact", () => redact(version.id), "danger"]]), "tools"],
+    [
+      "",
+      (version) =>
+        isPast(version) &&
+        menu([
+          ["Compare with now", () => compareWithNow(version.id)],
+          mayWrite() && ["Redact", () => redact(version.id), "danger"],
+        ]),
+      "tools",
+    ],
   ];
   return listing(`${path}/memory_versions`, { memory_id: memory.id }, columns, null, signal);
 }
@@ -83,15 +120,21 @@ export async function memoryStorePage({ params: [id], query, signal }) {
     ["Size", (memory) => bytes(memory.content_size_bytes), "end"],
     timeColumn("Updated", "updated_at"),
   ];
-  const nothing = empty("book", "No memories yet", "Write one here, or give the store to a session and let its agent keep notes.");
+  const nothing = empty(
+    "book",
+    "No memories yet",
+    "Write one here, or give the store to a session and let its agent keep notes.",
+  );
   return page(
     pageHead(
       { title: store.name, lead: store.description, back: ["/console/memory", "Memory"], badges: archivedPill(store) },
-      mayChange(store) && button("New memory", () => editMemory(store), { kind: "primary", symbol: "plus", "data-key": "n" }),
+      mayChange(store) &&
+        button("New memory", () => editMemory(store), { kind: "primary", symbol: "plus", "data-key": "n" }),
       menu([
         mayChange(store) && ["Edit", () => editStore(store)],
         mayChange(store) && archiveItem(path, store.name, "It can still be read, but not written."),
-        mayWrite() && deleteItem(path, store.name, "Its memories and their versions are deleted too.", "/console/memory"),
+        mayWrite() &&
+          deleteItem(path, store.name, "Its memories and their versions are deleted too.", "/console/memory"),
       ]),
     ),
     card("Memories", await listing(`${path}/memories`, {}, columns, nothing, signal), copyable(store.id)),

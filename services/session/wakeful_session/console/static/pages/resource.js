@@ -21,16 +21,31 @@ export function nameColumn(section) {
 /** `past` names the list's archived items, where it can have any. */
 export function listPage({ title, noun, symbol, lead, path, columns, create, past = "archived" }) {
   return async ({ query, signal }) => {
-    const adder = (attributes) => mayWrite() && button(`New ${noun}`, create, { kind: "primary", symbol: "plus", ...attributes });
+    const adder = (attributes) =>
+      mayWrite() && button(`New ${noun}`, create, { kind: "primary", symbol: "plus", ...attributes });
     const nothing = empty(symbol, `No ${noun}s yet`, lead);
     const list = await listing(path, { include_archived: past && query.past }, columns, nothing, signal);
-    const toggle = past && h("a.button.quiet", { href: location.pathname + (query.past ? "" : "?past=true") }, `${query.past ? "Hide" : "Show"} ${past}`);
-    return page(pageHead({ title, lead: list !== nothing && lead }, toggle, adder({ "data-key": "n" })), h(".card", list));
+    const toggle =
+      past &&
+      h(
+        "a.button.quiet",
+        { href: location.pathname + (query.past ? "" : "?past=true") },
+        `${query.past ? "Hide" : "Show"} ${past}`,
+      );
+    return page(
+      pageHead({ title, lead: list !== nothing && lead }, toggle, adder({ "data-key": "n" })),
+      h(".card", list),
+    );
   };
 }
 
 export function archiveItem(path, name, consequence) {
-  return ["Archive", () => confirm("Archive", name, `${consequence} This cannot be undone.`, () => post(`${path}/archive`).then(refresh)), "danger"];
+  return [
+    "Archive",
+    () =>
+      confirm("Archive", name, `${consequence} This cannot be undone.`, () => post(`${path}/archive`).then(refresh)),
+    "danger",
+  ];
 }
 
 export function deleteItem(path, name, consequence, thenShow) {

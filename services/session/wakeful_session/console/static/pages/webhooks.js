@@ -23,11 +23,22 @@ function editWebhook(endpoint) {
     { name: "url", label: "URL", value: endpoint?.url, placeholder: "https://example.com/hooks", required: true },
     { name: "name", label: "Name", value: endpoint?.name },
     { name: "common", label: "Tell it when", type: "checks", options: Object.entries(COMMON_EVENTS), value: events },
-    { name: "others", label: "Other events", type: "lines", rows: 2, value: events.filter((each) => !COMMON_EVENTS[each]), placeholder: "agent.updated", hint: "One on each line." },
+    {
+      name: "others",
+      label: "Other events",
+      type: "lines",
+      rows: 2,
+      value: events.filter((each) => !COMMON_EVENTS[each]),
+      placeholder: "agent.updated",
+      hint: "One on each line.",
+    },
   ];
   const title = endpoint ? "Edit webhook" : "New webhook";
   ask({ title, fields, submitLabel: endpoint ? "Save" : "Create webhook" }, async ({ common, others, ...values }) => {
-    const saved = await post(endpoint ? `${WEBHOOKS}/${endpoint.id}` : WEBHOOKS, { ...values, enabled_events: [...common, ...others] });
+    const saved = await post(endpoint ? `${WEBHOOKS}/${endpoint.id}` : WEBHOOKS, {
+      ...values,
+      enabled_events: [...common, ...others],
+    });
     await (endpoint ? refresh() : go(`/console/webhooks/${saved.id}`));
     if (!endpoint) showSecret("Signing secret", saved.signing_secret);
   });
@@ -52,7 +63,10 @@ export const webhooksPage = listPage({
 function lastAttempt({ attempts, next_attempt_at: next }) {
   const last = attempts.at(-1);
   if (!last) return muted("Not tried yet");
-  return [last.error ?? `HTTP ${last.status_code}`, h("small", plural(attempts.length, "attempt"), next && [", next ", when(next)])];
+  return [
+    last.error ?? `HTTP ${last.status_code}`,
+    h("small", plural(attempts.length, "attempt"), next && [", next ", when(next)]),
+  ];
 }
 
 export async function webhookPage({ params: [id], signal }) {
@@ -64,21 +78,41 @@ export async function webhookPage({ params: [id], signal }) {
     ["Status", ({ status }) => pill(words(status), TONES[status])],
     ["Last attempt", lastAttempt],
     timeColumn("Queued", "created_at"),
-    ["", (delivery) => button("Send again", () => post(`${path}/deliveries/${delivery.id}/redeliver`).then(refresh)), "tools"],
+    [
+      "",
+      (delivery) => button("Send again", () => post(`${path}/deliveries/${delivery.id}/redeliver`).then(refresh)),
+      "tools",
+    ],
   ];
-  const regenerate = async () => showSecret("Signing secret", (await post(`${path}/regenerate_signing_secret`)).signing_secret);
+  const regenerate = async () =>
+    showSecret("Signing secret", (await post(`${path}/regenerate_signing_secret`)).signing_secret);
   return page(
     pageHead(
       { title: name, back: ["/console/webhooks", "Webhooks"], badges: statePill(endpoint) },
-      button(isEnabled ? "Disable" : "Enable", () => post(path, { state: isEnabled ? "disabled" : "enabled" }).then(refresh)),
+      button(isEnabled ? "Disable" : "Enable", () =>
+        post(path, { state: isEnabled ? "disabled" : "enabled" }).then(refresh),
+      ),
       button("Edit", () => editWebhook(endpoint)),
       menu([
-        ["Replace the signing secret", () => confirm("Replace", "the signing secret", "The old one stops working at once.", regenerate)],
+        [
+          "Replace the signing secret",
+          () => confirm("Replace", "the signing secret", "The old one stops working at once.", regenerate),
+        ],
         deleteItem(path, name, "What has not been delivered is dropped.", "/console/webhooks"),
       ]),
     ),
     endpoint.disabled_reason && notice("warn", endpoint.disabled_reason),
-    h(".card", facts([["URL", h("code", endpoint.url)], ["Events", endpoint.wakeful.enabled_events.map((each) => h("div", h("code", each)))], ["ID", copyable(endpoint.id)]])),
-    card("Deliveries", await listing(`${path}/deliveries`, {}, columns, h("p.inset.muted", "Nothing has been sent yet."), signal)),
+    h(
+      ".card",
+      facts([
+        ["URL", h("code", endpoint.url)],
+        ["Events", endpoint.wakeful.enabled_events.map((each) => h("div", h("code", each)))],
+        ["ID", copyable(endpoint.id)],
+      ]),
+    ),
+    card(
+      "Deliveries",
+      await listing(`${path}/deliveries`, {}, columns, h("p.inset.muted", "Nothing has been sent yet."), signal),
+    ),
   );
 }

@@ -20,7 +20,11 @@ export async function fork({ session, path }, event) {
     { ...(await modelField(session.agent.model.id)), isHalf: false },
   ];
   ask({ title: "Fork this session", text, fields, submitLabel: "Fork" }, async ({ title, model }) => {
-    const { id } = await post(`${path}/fork`, { event_id: event?.id, title, model: model === session.agent.model.id ? undefined : model });
+    const { id } = await post(`${path}/fork`, {
+      event_id: event?.id,
+      title,
+      model: model === session.agent.model.id ? undefined : model,
+    });
     await go(`/console/sessions/${id}`);
   });
 }
@@ -28,17 +32,26 @@ export async function fork({ session, path }, event) {
 export function setBudget(watch) {
   const { budget, wakeful } = watch.session;
   const fields = [{ ...budgetField(budget), placeholder: "No limit" }];
-  ask({ title: "Budget", text: `It has spent ${dollars(wakeful.cost_usd)}.`, fields }, (values) => watch.act("", { budget: budgetOfDollars(values.budget) }));
+  ask({ title: "Budget", text: `It has spent ${dollars(wakeful.cost_usd)}.`, fields }, (values) =>
+    watch.act("", { budget: budgetOfDollars(values.budget) }),
+  );
 }
 
 export const wake = async (watch) => toast((await watch.act("/wake")).message);
 
 function rename(watch) {
-  ask({ title: "Rename this session", fields: [{ name: "title", label: "Title", value: watch.session.title }] }, (values) => watch.act("", values));
+  ask(
+    { title: "Rename this session", fields: [{ name: "title", label: "Title", value: watch.session.title }] },
+    (values) => watch.act("", values),
+  );
 }
 
 async function compact(watch) {
-  toast((await watch.act("/compact")).started ? "The context is being summarised." : "The context will be summarised before the next request.");
+  toast(
+    (await watch.act("/compact")).started
+      ? "The context is being summarised."
+      : "The context will be summarised before the next request.",
+  );
 }
 
 export function sessionActions(watch, canInterrupt) {

@@ -11,8 +11,14 @@ import { attachments } from "./content.js";
 const SIDES = { client: "A client", job: "Job", project: "Review" };
 const FAMILIES = ["agent", "harness", ...Object.keys(SIDES)];
 
-export const CALL_TYPES = [...FAMILIES.map((family) => `${family}.tool_use`), "agent.mcp_tool_use", "agent.custom_tool_use"];
-export const RESULT_TYPES = [...FAMILIES, "user"].map((family) => `${family}.tool_result`).concat("agent.mcp_tool_result", "user.custom_tool_result");
+export const CALL_TYPES = [
+  ...FAMILIES.map((family) => `${family}.tool_use`),
+  "agent.mcp_tool_use",
+  "agent.custom_tool_use",
+];
+export const RESULT_TYPES = [...FAMILIES, "user"]
+  .map((family) => `${family}.tool_result`)
+  .concat("agent.mcp_tool_result", "user.custom_tool_result");
 
 // For each built-in tool: its icon, and the fields of its input that say most.
 const TOOLS = new Map([
@@ -29,7 +35,7 @@ const TOOLS = new Map([
   ["wait", ["clock", "signal", "until"]],
   ["create_agent", ["agent", "agent"]],
 ]);
-const SHORT_SUBJECT = 60;
+const MAX_GIST = 300;
 
 export const answered = ({ data }) => data.tool_use_id ?? data.mcp_tool_use_id ?? data.custom_tool_use_id;
 export const isCommand = (call) => toolOf(call)?.[1] === "command" || call.data.name === "provision";
@@ -68,14 +74,24 @@ export function inputOf({ subject, change, written, rest }, lines, withSubject) 
 export function resultOf(result, isQuiet) {
   const { content, is_error: isError } = result.data;
   const text = textOf(content);
-  return [text.trim() && (isError || !isQuiet) && h(".result", { class: isError && "failed" }, output(text, 8)), attachments(content)];
+  return [
+    text.trim() && (isError || !isQuiet) && h(".result", { class: isError && "failed" }, output(text, 8)),
+    attachments(content),
+  ];
 }
 
 function outcome(call, result, state) {
   if (state === "denied") return pill("Denied", "bad");
   if (state === "awaiting") return pill("Needs you", "warn");
-  if (!result) return state === "open" && [h("span.spinner", { role: "img", "aria-label": "Running" }), when(call.processed_at, "elapsed")];
-  return [result.data.is_error && pill("Failed", "bad"), duration(secondsBetween(call.processed_at, result.processed_at))];
+  if (!result)
+    return (
+      state === "open" && [
+        h("span.spinner", { role: "img", "aria-label": "Running" }),
+        when(call.processed_at, "elapsed"),
+      ]
+    );
+  const seconds = secondsBetween(call.processed_at, result.processed_at);
+  return [result.data.is_error && pill("Failed", "bad"), seconds > 0 && duration(seconds)];
 }
 
 /** `live` is the element that shows what it prints, while it runs. */
@@ -84,17 +100,34 @@ export function callCard(call, { result, state, live, wasOpen }) {
   const { symbol, name, subject, change, written, rest } = described;
   const side = SIDES[call.type.split(".")[0]];
   const hasPicture = result?.data.content?.some((block) => block.type === "image");
-  const isTelling = state !== "awaiting" && (change || live || hasPicture || (side !== SIDES.project && (isCommand(call) || result?.data.is_error)));
-  const gist = call.data.label ?? (subject || (Object.keys(rest).length ? JSON.stringify(rest) : ""));
+  const isTelling =
+    state !== "awaiting" &&
+    side !== SIDES.project &&
+    (change || hasPicture || isCommand(call) || result?.data.is_error);
+  const gist =
+    call.data.label ??
+    (subject ||
+      Object.entries(rest)
+        .map(([field, value]) => `${field}: ${isText(value) ? value : JSON.stringify(value)}`)
+        .join(", "));
+  // A subject of one line is shown whole in the summary, which then wraps.
+  const isWhole = gist === subject && subject.length <= MAX_GIST && !subject.includes("\n");
   const card = h(
     "details.call",
     { open: Boolean(wasOpen || isTelling) },
-    h("summary", icon(symbol), side && pill(side), h("b", name), h("code.subject", gist.slice(0, 300)), change && tally(change), h("span.outcome", outcome(call, result, state))),
+    h(
+      "summary",
+      icon(symbol),
+      side && pill(side),
+      h("b", name),
+      h("code.subject", { class: isWhole && "wraps" }, gist.slice(0, MAX_GIST)),
+      change && tally(change),
+      h("span.outcome", outcome(call, result, state)),
+    ),
   );
   function unfold() {
     if (!card.open || card.children.length > 1) return;
-    const isCut = gist !== subject || subject.length > SHORT_SUBJECT || subject.includes("\n");
-    card.append(h(".call-body", inputOf(described, 12, isCut), result ? resultOf(result, change || written) : live));
+    card.append(h(".call-body", inputOf(described, 12, !isWhole), result ? resultOf(result, change || written) : live));
   }
   card.addEventListener("toggle", unfold);
   card.firstChild.addEventListener("click", () => (card.dataset.chosen = ""));

@@ -26,12 +26,25 @@ export function composer(watch, signal, onSent) {
   }
 
   function onkeydown(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(hover: none) and (pointer: coarse)").matches) return;
+    if (
+      event.key !== "Enter" ||
+      event.shiftKey ||
+      event.isComposing ||
+      matchMedia("(hover: none) and (pointer: coarse)").matches
+    )
+      return;
     event.preventDefault();
     sender.click();
   }
 
-  const field = h("textarea", { rows: 1, "aria-label": "Message", "data-key": "/", value: sessionStorage.getItem(draft), oninput, onkeydown });
+  const field = h("textarea", {
+    rows: 1,
+    "aria-label": "Message",
+    "data-key": "/",
+    value: sessionStorage.getItem(draft),
+    oninput,
+    onkeydown,
+  });
   const sender = button("Send", send, { kind: "primary", symbol: "send", isIconOnly: true });
   const queue = h("small.queue", { role: "status" });
   const element = h("div", queue, h(".composer", field, sender));

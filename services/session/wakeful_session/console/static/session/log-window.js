@@ -26,11 +26,18 @@ export class LogWindow {
     Object.assign(this, { watch, signal, types, prepare, rowsOf });
     this.tail = h(".tail", tail);
     const content = h(".window-content", this.#list, this.tail);
-    this.scroller = h(".window-scroller", { role: "region", "aria-label": label, tabindex: 0, onscroll: () => this.#scrolled() }, content);
+    this.scroller = h(
+      ".window-scroller",
+      { role: "region", "aria-label": label, tabindex: 0, onscroll: () => this.#scrolled() },
+      content,
+    );
     this.jump = button("Latest", () => this.open(), { symbol: "down", kind: "jump", hidden: true });
     this.element = h(".window", this.scroller, this.jump);
     // What the user unfolds must stay where it is.
-    this.#list.addEventListener("click", () => ((this.#isPinned = false), requestAnimationFrame(() => this.#scrolled())));
+    this.#list.addEventListener(
+      "click",
+      () => ((this.#isPinned = false), requestAnimationFrame(() => this.#scrolled())),
+    );
     const sizes = new ResizeObserver(() => this.#settle());
     [content, this.scroller].forEach((each) => sizes.observe(each));
     signal.addEventListener("abort", () => sizes.disconnect());
@@ -65,7 +72,9 @@ export class LogWindow {
   /** Keeps the row at the top of the view in its place. */
   draw() {
     const edge = this.scroller.getBoundingClientRect().top;
-    const anchors = [...this.#list.children].map((row) => [row, row.getBoundingClientRect().top]).filter(([, top]) => top >= edge);
+    const anchors = [...this.#list.children]
+      .map((row) => [row, row.getBoundingClientRect().top])
+      .filter(([, top]) => top >= edge);
     this.#drawRows(this.rowsOf(this.events));
     this.tail.hidden = !this.isAtEnd;
     const [row, top] = anchors.find(([each]) => each.isConnected) ?? [];
@@ -79,7 +88,9 @@ export class LogWindow {
     const target = this.target && this.#list.querySelector(`[data-position="${this.target}"]`);
     this.target = null;
     target?.classList.add("target");
-    if (target) scroller.scrollTop += target.getBoundingClientRect().top - scroller.getBoundingClientRect().top - scroller.clientHeight / 4;
+    if (target)
+      scroller.scrollTop +=
+        target.getBoundingClientRect().top - scroller.getBoundingClientRect().top - scroller.clientHeight / 4;
     else if (this.#isPinned) scroller.scrollTop = scroller.scrollHeight;
     this.#top = scroller.scrollTop;
     this.#scrolled();

@@ -34,7 +34,11 @@ function tabsOf({ agent, wakeful, archived_at: isArchived }) {
 export async function sessionPage({ params: [id], query, signal }) {
   const watch = await Watch.open(id, signal);
   const tabs = tabsOf(watch.session);
-  const [head, panel, figures] = [h("div"), h(".panel", { role: "tabpanel" }), h("aside.figures-side", { "aria-label": "Figures" })];
+  const [head, panel, figures] = [
+    h("div"),
+    h(".panel", { role: "tabpanel" }),
+    h("aside.figures-side", { "aria-label": "Figures" }),
+  ];
   let shown, context;
 
   async function show(wanted, options = {}) {
@@ -53,14 +57,31 @@ export async function sessionPage({ params: [id], query, signal }) {
     fill(panel, content);
   }
 
-  const buttons = tabs.map(([name, label], index) => h("button", { type: "button", role: "tab", "data-key": index + 1, "data-name": name, onclick: () => show(name) }, label));
+  const buttons = tabs.map(([name, label], index) =>
+    h(
+      "button",
+      { type: "button", role: "tab", "data-key": index + 1, "data-name": name, onclick: () => show(name) },
+      label,
+    ),
+  );
   const drawFigures = redrawing(figures, () => summary(watch.session, context));
-  const updateFigures = ({ usage: { active_seconds, ...usage }, stats, agent, ...rest }) => drawFigures(usage, rest, context);
+  const updateFigures = ({ usage: { active_seconds, ...usage }, stats, agent, ...rest }) =>
+    drawFigures(usage, rest, context);
   const jumpTo = (at) => show(element.dataset.tab === "log" ? "log" : "transcript", { at: String(at) });
   const strip = timeline(watch, jumpTo, (latest) => ((context = latest), updateFigures(watch.session)));
-  const element = h(".session", head, strip, h(".session-body", h(".tabs", { role: "tablist" }, buttons), panel, figures));
+  const element = h(
+    ".session",
+    head,
+    strip,
+    h(".session-body", h(".tabs", { role: "tablist" }, buttons), panel, figures),
+  );
 
-  const drawHead = redrawing(head, (title, state, canInterrupt) => pageHead({ title, back: ["/console/sessions", "Sessions"], badges: statePill(state) }, sessionActions(watch, canInterrupt)));
+  const drawHead = redrawing(head, (title, state, canInterrupt) =>
+    pageHead(
+      { title, back: ["/console/sessions", "Sessions"], badges: statePill(state) },
+      sessionActions(watch, canInterrupt),
+    ),
+  );
   watch.subscribe(signal, (session, { state, activity }) => {
     const isAtWork = session.status !== "idle" || session.wakeful.awaiting.length > 0 || activity.type === "tool";
     drawHead(session.title ?? session.id, state, isAtWork && !session.archived_at);

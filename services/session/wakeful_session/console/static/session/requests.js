@@ -12,15 +12,24 @@ import { answered, describe, inputOf } from "./calls.js";
 const MAX_SHOWN = 10;
 
 const request = (title, actions, body) =>
-  h("section.request", h("header", icon("warning"), h("b", title), h(".actions", mayWrite() ? actions : muted("Your key can only read."))), body && h(".request-body", body));
+  h(
+    "section.request",
+    h("header", icon("warning"), h("b", title), h(".actions", mayWrite() ? actions : muted("Your key can only read."))),
+    body && h(".request-body", body),
+  );
 
 function approval(watch, call) {
   const described = describe(call);
   const confirm = (fields) => watch.send({ type: "user.tool_confirmation", tool_use_id: call.id, ...fields });
   const fields = [{ name: "reason", label: "Tell the agent why", type: "area", rows: 3, placeholder: "Optional" }];
   const deny = () =>
-    ask({ title: `Deny ${described.name}`, fields, submitLabel: "Deny", kind: "danger" }, ({ reason }) => confirm({ result: "deny", deny_message: reason.trim() || undefined }));
-  const actions = [button("Deny", deny), button("Approve", () => confirm({ result: "allow" }), { kind: "primary", symbol: "check" })];
+    ask({ title: `Deny ${described.name}`, fields, submitLabel: "Deny", kind: "danger" }, ({ reason }) =>
+      confirm({ result: "deny", deny_message: reason.trim() || undefined }),
+    );
+  const actions = [
+    button("Deny", deny),
+    button("Approve", () => confirm({ result: "allow" }), { kind: "primary", symbol: "check" }),
+  ];
   return request(`Allow ${described.name}?`, actions, inputOf(described, 1000, true));
 }
 
@@ -32,14 +41,27 @@ function question(watch, call) {
   ];
   const answer = () =>
     ask({ title: `Answer ${described.name}`, fields, submitLabel: "Send result" }, ({ text, flags }) =>
-      watch.send({ type: "user.custom_tool_result", custom_tool_use_id: call.id, content: [{ type: "text", text }], is_error: flags.length > 0 }),
+      watch.send({
+        type: "user.custom_tool_result",
+        custom_tool_use_id: call.id,
+        content: [{ type: "text", text }],
+        is_error: flags.length > 0,
+      }),
     );
-  return request(`${described.name} waits for a result`, button("Answer", answer, { kind: "primary" }), inputOf(described, 1000, true));
+  return request(
+    `${described.name} waits for a result`,
+    button("Answer", answer, { kind: "primary" }),
+    inputOf(described, 1000, true),
+  );
 }
 
 async function needsApproval(watch, call) {
   if (call.data.evaluated_permission !== "ask") return false;
-  const { data } = await get(`${watch.path}/log`, { start: call.position, types: ["user.tool_confirmation"] }, watch.signal);
+  const { data } = await get(
+    `${watch.path}/log`,
+    { start: call.position, types: ["user.tool_confirmation"] },
+    watch.signal,
+  );
   return !data.some((confirmation) => answered(confirmation) === call.id);
 }
 
@@ -56,8 +78,16 @@ export function requests(watch, signal) {
     drawCalls((await Promise.all(rows)).filter(Boolean));
   });
   const drawStop = redrawing(stop, ({ type, text }) => [
-    type === "budget" && request(text, button("Raise the budget", () => setBudget(watch), { kind: "primary" })),
-    type === "error" && request(text, button("Wake", () => wake(watch), { kind: "primary", symbol: "play" })),
+    type === "budget" &&
+      request(
+        text,
+        button("Raise the budget", () => setBudget(watch), { kind: "primary" }),
+      ),
+    type === "error" &&
+      request(
+        text,
+        button("Wake", () => wake(watch), { kind: "primary", symbol: "play" }),
+      ),
   ]);
   watch.subscribe(signal, (_, standing) => drawStop(standing.activity));
   return h(".requests", { "aria-live": "polite" }, calls, stop);

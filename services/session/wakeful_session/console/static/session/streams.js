@@ -47,7 +47,9 @@ export function followDrafts(watch, holder, signal, catchUp) {
         draw();
       } else if (event.type === "span.model_request_end") {
         const ended = [...drafts.keys()]; // A reply that broke off is never logged.
-        catchUp().catch(unlessPassing).finally(() => ended.forEach(drop));
+        catchUp()
+          .catch(unlessPassing)
+          .finally(() => ended.forEach(drop));
       }
     }
   });

@@ -9,7 +9,11 @@ const TONES = { running: "good", rescheduling: "accent" };
 /** Also tells the transcript their names. */
 export async function readThreads(watch, signal) {
   const threads = await all(`${watch.path}/threads`, {}, signal);
-  watch.threadNames = new Map(threads.map(({ id, agent }) => [id, agent.name]));
+  function nameOf(thread) {
+    const namesakes = threads.filter(({ agent }) => agent.name === thread.agent.name);
+    return namesakes.length > 1 ? `${thread.agent.name} ${namesakes.indexOf(thread) + 1}` : thread.agent.name;
+  }
+  watch.threadNames = new Map(threads.map((thread) => [thread.id, nameOf(thread)]));
   watch.dispatchEvent(new Event("threads"));
   return threads;
 }
@@ -17,11 +21,20 @@ export async function readThreads(watch, signal) {
 export async function threadsTab({ watch, signal, show }) {
   const element = h(".card");
   const actions = ({ id, parent_thread_id: parent, status }) => [
-    mayWrite() && status === "running" && button("Interrupt", () => watch.send({ type: "user.interrupt", session_thread_id: id })),
+    mayWrite() &&
+      status === "running" &&
+      button("Interrupt", () => watch.send({ type: "user.interrupt", session_thread_id: id })),
     button("Read", () => show("transcript", { thread: parent ? id : "main" })),
   ];
   const columns = [
-    ["Agent", (thread) => [h("b", thread.agent.name), h("small", thread.parent_thread_id ? thread.agent.model.id : "Coordinator")], "main"],
+    [
+      "Agent",
+      (thread) => [
+        h("b", watch.threadNames.get(thread.id)),
+        h("small", thread.parent_thread_id ? thread.agent.model.id : "Coordinator"),
+      ],
+      "main",
+    ],
     ["Status", ({ status }) => pill(words(status), TONES[status])],
     ["At work", ({ stats }) => duration(stats.active_seconds), "end"],
     ["Tokens out", ({ usage }) => compact(usage.output_tokens), "end"],

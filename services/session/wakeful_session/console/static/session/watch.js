@@ -56,7 +56,11 @@ export class Watch extends EventTarget {
   /** Its row in the fleet, which says in words what it is doing. */
   async #readStanding() {
     const { id, agent, archived_at: isArchived } = this.session;
-    const { data } = await get("/v1/fleet", { q: id, agent_id: agent.id, state: isArchived && "terminated" }, this.signal);
+    const { data } = await get(
+      "/v1/fleet",
+      { q: id, agent_id: agent.id, state: isArchived && "terminated" },
+      this.signal,
+    );
     this.standing = data.find((row) => row.id === id) ?? this.standing ?? { state: "idle", activity: {} };
     this.dispatchEvent(new Event("change"));
   }
@@ -65,7 +69,11 @@ export class Watch extends EventTarget {
 
   async #follow(signal) {
     if (this.session.archived_at) return false;
-    await get(`${this.path}/log`, { start: this.session.wakeful.log_length, limit: 1, wait: LONG_POLL_SECONDS }, signal);
+    await get(
+      `${this.path}/log`,
+      { start: this.session.wakeful.log_length, limit: 1, wait: LONG_POLL_SECONDS },
+      signal,
+    );
     await this.refresh(signal);
   }
 }

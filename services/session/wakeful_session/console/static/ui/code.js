@@ -12,11 +12,12 @@ function inSteps(holder, items, first, draw) {
   function extend(by) {
     holder.append(...draw(items.slice(shown, shown + by), shown));
     shown += by;
-    more.hidden = shown >= items.length;
+    if (shown >= items.length) return more.remove();
     more.textContent = `Show ${count(Math.min(STEP, items.length - shown))} more lines`;
   }
+  const element = h(".code", holder, more);
   extend(items.length <= first + 3 ? items.length : first);
-  return h(".code", holder, more);
+  return element;
 }
 
 export function output(text, first = 12) {
@@ -24,14 +25,23 @@ export function output(text, first = 12) {
 }
 
 export function source(text, first = STEP) {
-  const draw = (lines, before) => lines.map((line, index) => h(".line", h("span.number", before + index + 1), h("span.text", line.replace(/\r$/, ""))));
+  const draw = (lines, before) =>
+    lines.map((line, index) =>
+      h(".line", h("span.number", before + index + 1), h("span.text", line.replace(/\r$/, ""))),
+    );
   return inSteps(h(".lines"), text.replace(/\n$/, "").split("\n"), first, draw);
 }
 
 export function diff(lines, first = STEP) {
   const isNumbered = lines.some((line) => "old" in line);
   const draw = (line) =>
-    h(".line", { "data-sign": line.sign }, isNumbered && [h("span.number", line.old), h("span.number", line.new)], h("span.sign", line.sign.replace("@", " ")), h("span.text", line.text));
+    h(
+      ".line",
+      { "data-sign": line.sign },
+      isNumbered && [h("span.number", line.old), h("span.number", line.new)],
+      h("span.sign", line.sign.replace("@", " ")),
+      h("span.text", line.text),
+    );
   return inSteps(h(".lines.diff"), lines, first, (some) => some.map(draw));
 }
 

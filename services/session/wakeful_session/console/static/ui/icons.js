@@ -39,4 +39,5 @@ const PATHS = {
   layers: "M8 2.5 14 6 8 9.5 2 6zM2 10l6 3.5 6-3.5",
 };
 
-export const icon = (name) => svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: PATHS[name] }));
+export const icon = (name) =>
+  svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: PATHS[name] }));

@@ -19,21 +19,31 @@ export function button(label, action, { kind, symbol, isIconOnly, ...attributes 
   }
   const named = isIconOnly && { "aria-label": label, title: label };
   const classes = [kind, isIconOnly && "square"].filter(Boolean).join(" ");
-  const element = h("button.button", { type: "button", class: classes, onclick, ...named, ...attributes }, symbol && icon(symbol), !isIconOnly && label);
+  const element = h(
+    "button.button",
+    { type: "button", class: classes, onclick, ...named, ...attributes },
+    symbol && icon(symbol),
+    !isIconOnly && label,
+  );
   return element;
 }
 
 /** Items are `[label, action, kind]`. */
 export function menu(items, label = "More actions") {
   const present = items.filter(Boolean);
-  const choice = ([text, action, kind]) => h("button", { type: "button", class: kind, onclick: () => (list.hidePopover(), action()) }, text);
+  const choice = ([text, action, kind]) =>
+    h("button", { type: "button", class: kind, onclick: () => (list.hidePopover(), action()) }, text);
   const list = h(".menu", { popover: "auto" }, present.map(choice));
   function place() {
     const { top, bottom, right } = opener.getBoundingClientRect();
     const isLow = bottom + 36 * present.length > innerHeight;
     list.style.inset = `${isLow ? "auto" : `${bottom + 4}px`} ${innerWidth - right}px ${isLow ? `${innerHeight - top + 4}px` : "auto"} auto`;
   }
-  const opener = h("button.button.square", { type: "button", "aria-label": label, title: label, onclick: place }, icon("more"));
+  const opener = h(
+    "button.button.square",
+    { type: "button", "aria-label": label, title: label, onclick: place },
+    icon("more"),
+  );
   opener.popoverTargetElement = list;
   return present.length > 0 && h("span.menu-holder", opener, list);
 }
@@ -41,11 +51,16 @@ export function menu(items, label = "More actions") {
 export const pill = (label, tone = "plain") => h("span.pill", { "data-tone": tone }, label);
 export const muted = (...content) => h("span.muted", content);
 export const link = (href, ...content) => h("a", { href }, content);
-export const notice = (tone, ...content) => h(".notice", { "data-tone": tone }, icon(tone === "plain" ? "info" : "warning"), h("div", content));
+export const notice = (tone, ...content) =>
+  h(".notice", { "data-tone": tone }, icon(tone === "plain" ? "info" : "warning"), h("div", content));
 
 export function meter(ratio, label, tone = "accent") {
   const share = Math.round(Math.min(1, ratio || 0) * 100);
-  return h(".meter", { role: "progressbar", "aria-label": label, "aria-valuenow": share, "data-tone": tone }, h("i", { style: { width: `${share}%` } }));
+  return h(
+    ".meter",
+    { role: "progressbar", "aria-label": label, "aria-valuenow": share, "data-tone": tone },
+    h("i", { style: { width: `${share}%` } }),
+  );
 }
 
 export function copyable(text) {
@@ -60,26 +75,50 @@ export function copyable(text) {
 
 export function pageHead({ title, lead, back, badges }, ...actions) {
   document.title = `${title} · Wakeful`;
-  return h("header.page-head", h(".titles", back && h("a.back", { href: back[0] }, back[1]), h(".title-line", h("h1", title), badges), lead && h("p.lead", lead)), h(".actions", actions));
+  return h(
+    "header.page-head",
+    h(
+      ".titles",
+      back && h("a.back", { href: back[0] }, back[1]),
+      h(".title-line", h("h1", title), badges),
+      lead && h("p.lead", lead),
+    ),
+    h(".actions", actions),
+  );
 }
 
 export const page = (...content) => h(".page", content);
-export const card = (title, content, ...actions) => h("section.card", h("header", h("h2", title), h(".actions", actions)), content);
-export const empty = (symbol, title, text, ...actions) => h(".empty", icon(symbol), h("h3", title), text && h("p", text), actions);
+export const card = (title, content, ...actions) =>
+  h("section.card", h("header", h("h2", title), h(".actions", actions)), content);
+export const empty = (symbol, title, text, ...actions) =>
+  h(".empty", icon(symbol), h("h3", title), text && h("p", text), actions);
 
 /** Pairs of a name and a value. Those without a value are left out. */
 export function facts(pairs) {
-  return h("dl.facts", pairs.filter((pair) => pair?.[1]).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    pairs.filter((pair) => pair?.[1]).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 function row(columns, item) {
-  return h("tr", columns.map(([name, cell, kind]) => h("td", { class: kind, "data-label": name }, cell(item))));
+  return h(
+    "tr",
+    columns.map(([name, cell, kind]) => h("td", { class: kind, "data-label": name }, cell(item))),
+  );
 }
 
 /** Columns are `[heading, item => content, class]`. */
 export function table(columns, items) {
   const headings = columns.map(([name, , kind]) => h("th", { class: kind }, name));
-  return h("table.table", h("thead", h("tr", headings)), h("tbody", items.map((item) => row(columns, item))));
+  return h(
+    "table.table",
+    h("thead", h("tr", headings)),
+    h(
+      "tbody",
+      items.map((item) => row(columns, item)),
+    ),
+  );
 }
 
 /** The first page of a list, with a button for the next. */
@@ -99,10 +138,19 @@ export async function listing(path, query, columns, whenEmpty, signal) {
 /** Options are `[value, label]`. */
 export function select(label, options, value, onchange) {
   const choices = options.map(([each, text]) => h("option", { value: each }, text));
-  return h("select", { "aria-label": label, value: value ?? options[0]?.[0], onchange: onchange && ((event) => onchange(event.target.value)) }, choices);
+  return h(
+    "select",
+    {
+      "aria-label": label,
+      value: value ?? options[0]?.[0],
+      onchange: onchange && ((event) => onchange(event.target.value)),
+    },
+    choices,
+  );
 }
 
 export function segments(label, options, value, onchange) {
-  const choice = ([each, text]) => h("button", { type: "button", "aria-pressed": String(each === value), onclick: () => onchange(each) }, text);
+  const choice = ([each, text]) =>
+    h("button", { type: "button", "aria-pressed": String(each === value), onclick: () => onchange(each) }, text);
   return h(".segments", { role: "group", "aria-label": label }, options.map(choice));
 }
