@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import time
@@ -248,17 +247,16 @@ def test_sessions_and_clients_go_on_through_a_rolling_restart(cluster, model, st
     def is_refusing(url):
         return httpx.get(f"{url}/readyz", trust_env=False).status_code in (503, 529)
 
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(8) as pool:
         asking, following = pool.submit(keep_asking), [pool.submit(follow, each) for each in ids]
         try:
             eventually(lambda: len(model.requests) > 3)
             for half in cluster.halves:
                 rolled = half.services[: len(CALLED)]
-                for service in rolled:
-                    service.process.send_signal(signal.SIGTERM)
+                stopping = [pool.submit(service.stop) for service in rolled]
                 eventually(lambda half=half: is_refusing(half.url))
-                for service in rolled:
-                    service.stop()
+                for service, stopped in zip(rolled, stopping, strict=True):
+                    stopped.result()
                     assert service.process.returncode == 0
                     service.start()
                 for service in rolled:
