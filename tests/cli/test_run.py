@@ -49,7 +49,8 @@ def test_every_kind_of_change_is_applied_beside_the_users_own_edits(cli, model, 
     changes = (
         r"sed -i 's/^line 2$/the agent/' app.txt; rm old.txt; printf '\0\377' >> logo.bin; printf 'c\r\n' >> dos.txt; "
         "echo 2 >> mine; git add -A; git commit -qm Work; mkdir -p 'a b' build node_modules; echo hi > 'a b/é.sh'; "
-        "chmod +x 'a b/é.sh' app.txt; touch empty build/x node_modules/x; ln -s app.txt link; ln -s /etc/passwd leak"
+        "chmod +x 'a b/é.sh' app.txt; touch git~1 empty build/x node_modules/x; "
+        "ln -s app.txt link; ln -s /etc/passwd leak"
     )
 
     def script(request):
@@ -69,7 +70,7 @@ def test_every_kind_of_change_is_applied_beside_the_users_own_edits(cli, model, 
     assert (project / "mine").stat().st_mode & 0o777 == 0o600
     assert os.readlink(project / "link") == "app.txt"
     assert not {"old.txt", "build", "node_modules", "leak"} & set(os.listdir(project))
-    assert "unsafe here: leak" in ran.err
+    assert "unsafe here: git~1, leak" in ran.err
     assert git(project, "log", "--format=%s") == "The first commit\n"
 
 

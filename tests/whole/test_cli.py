@@ -89,7 +89,7 @@ def test_without_a_model_key_it_serves_and_says_so_at_start_and_in_the_session(i
         (["run", "Do it"], {"ANTHROPIC_API_KEY": "wk_meant_for_wakeful_itself"}, "set ANTHROPIC_API_KEY"),
         (["run", " "], {}, "task is empty"),
         (["serve", "harness", *ANY_PORTS], {}, "Set WAKEFUL_SESSION_URL"),
-        (["serve"], {"WAKEFUL_SANDBOX": "none"}, "WAKEFUL_SANDBOX is not valid"),
+        (["serve", *ANY_PORTS], {"WAKEFUL_SANDBOX": "none"}, "WAKEFUL_SANDBOX is not valid"),
         (["serve", *ANY_PORTS], {"WAKEFUL_DATABASE_URL": "mysql://u:hunter2@/d"}, "Check WAKEFUL_DATABASE_URL"),
         (
             ["serve", *ANY_PORTS],

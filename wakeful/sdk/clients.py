@@ -1,6 +1,7 @@
 """The blocking and the async client: two thin drivers of the same operations."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, closing, contextmanager
@@ -27,6 +28,7 @@ def _client_options(url: str | None, api_key: str | None, workspace_id: str | No
         url, api_key = url or settings.url, api_key or settings.secret("api_key")
     if not api_key:
         raise SetupError("No API key: pass api_key, set WAKEFUL_API_KEY, or start `wakeful serve` here.")
+    is_local = httpx.URL(url).host in ("127.0.0.1", "::1", "localhost")
     return {
         "base_url": url,
         "headers": {
@@ -41,7 +43,9 @@ def _client_options(url: str | None, api_key: str | None, workspace_id: str | No
         # A harness's heartbeat must never queue behind its commands.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
         # A proxy named in the environment cannot reach our loopback, and must not see the key.
-        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "::1", "localhost"),
+        "trust_env": not is_local,
+        # Loading the roots takes longer than most commands do. A context without them trusts nobody.
+        "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_local and url.startswith("http:") else True,
     }
 
 

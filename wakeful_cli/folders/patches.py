@@ -10,7 +10,7 @@ from rich.text import Text
 
 from wakeful import Wakeful
 from wakeful.jsontext import Json
-from wakeful_cli.folders.git import Git, scratch_repository
+from wakeful_cli.folders.git import Git, GitFailed, scratch_repository
 from wakeful_cli.folders.receiving import unpack
 from wakeful_cli.folders.sending import some
 from wakeful_cli.output import counted
@@ -58,15 +58,15 @@ def between(client: Wakeful, session_id: str, first_event: str | None, last_even
         repository, archive = scratch_repository(temporary / "git"), temporary / "files.tar"
         before, after = (Git.isolated(temporary / side, repository) for side in ("before", "after"))
         before.folder.mkdir()
-        refused_before = []
+        refused_before: list[str] = []
         if first_event:
             client.download_archive(session_id, archive, event_id=first_event)
             refused_before = unpack(archive, before.folder, with_history=False).refused
         client.download_archive(session_id, archive, event_id=last_event)
         refused = unpack(archive, after.folder, with_history=False).refused
-        before("add", "--all", "--force")
+        refused_before += _add(before, "--force")
         tree = before("write-tree").decode().strip()
-        after("add", "--all")
+        unaddable = _add(after)
         # What was refused is still there for the agent, so it must not count as deleted.
         hidden = b"".join(os.fsencode(name) + b"\0" for name in refused)
         if refused:
@@ -84,8 +84,20 @@ def between(client: Wakeful, session_id: str, first_event: str | None, last_even
             after(*diff, "--binary", "--full-index"),
             [_counts(line) for line in after(*diff, "--numstat", "-z").split(b"\0") if line],
             list(after.names("--others", "--ignored", "--exclude-standard", "--directory")),
-            sorted(set(refused) - set(refused_before)),
+            sorted({*refused, *unaddable} - set(refused_before)),
         )
+
+
+def _add(git: Git, *options: str) -> list[str]:
+    """Returns the names that git will not take, such as `git~1`. They must not cost the user all the rest."""
+    git("add", "--update")
+    try:
+        git("add", "--all", "--ignore-errors", *options)
+    except GitFailed:
+        if not (left := list(git.names("--others", "--exclude-standard"))):
+            raise
+        return left
+    return []
 
 
 def _counts(line: bytes) -> Json:
