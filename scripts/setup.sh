@@ -112,4 +112,5 @@ set_up() {
     need_uv
     UV_PROJECT_ENVIRONMENT="$root/.venv" uv sync --quiet --locked --inexact --compile-bytecode --project "$root" "$@"
     PATH="$root/.venv/bin:$PATH"
+    python -m compileall -q "$root"/{wakeful,wakeful_cli,services}  # Also where Python is told to keep no bytecode.
 }

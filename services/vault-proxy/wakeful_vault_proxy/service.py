@@ -4,7 +4,9 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from importlib import import_module
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from wakeful import hosts
 from wakeful.contracts.hands import Origin
@@ -25,8 +27,6 @@ from wakeful_vault_proxy.egress.access import variables
 from wakeful_vault_proxy.egress.accesses import Accesses
 from wakeful_vault_proxy.egress.proxy import Proxy
 from wakeful_vault_proxy.guard import Guard, open_guard
-from wakeful_vault_proxy.mcp_tools.connection import McpPeers
-from wakeful_vault_proxy.mcp_tools.servers import McpServers
 from wakeful_vault_proxy.oauth import Tokens
 from wakeful_vault_proxy.secrets import ROOT, Secrets
 from wakeful_vault_proxy.stores import Store
@@ -34,6 +34,9 @@ from wakeful_vault_proxy.stores.postgres import PostgresStore
 from wakeful_vault_proxy.validation import validate
 from wakeful_vault_proxy.web_fetch import web_fetch
 from wakeful_vault_proxy.webhooks import send_webhook
+
+if TYPE_CHECKING:
+    from wakeful_vault_proxy.mcp_tools.servers import McpServers
 
 _SWEEP_SECONDS = 300
 _STOP_SECONDS = 5
@@ -59,7 +62,7 @@ class Vault:
         self._tokens = Tokens(secrets, sessions, guard)
         self._mirrors = mirrors
         self._proxy = Proxy(Accesses(sessions, secrets, authority, mirrors.values()), authority, guard, self.audit)
-        self._mcp = McpServers(McpPeers(sessions, self._tokens, guard, self.audit))
+        self._mcp: McpServers | None = None
         self._calls = Calls(database, self._perform)
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -103,7 +106,7 @@ class Vault:
     async def list_mcp_tools(self, session_id: str, agent_id: str, server: str) -> McpListing:
         logs.session_id.set(session_id)
         with tracing.span("vault-proxy", "list MCP tools", "server"):
-            return await self._mcp.list_tools(session_id, agent_id, server)
+            return await (await self._mcp_servers()).list_tools(session_id, agent_id, server)
 
     async def execute(self, call: ToolCall) -> ToolOutput:
         logs.session_id.set(call.lease.session_id)
@@ -127,13 +130,22 @@ class Vault:
         await cancel_all(self._connections)
         await self._calls.close(grace=_STOP_SECONDS)
         await self._tokens.finish_refreshes()
-        await self._mcp.close()
+        if self._mcp:
+            await self._mcp.close()
         with suppress(Unavailable):
             await self.audit.send()
 
+    async def _mcp_servers(self) -> "McpServers":
+        """The MCP library would be a quarter of every start, so it is loaded when it is first needed."""
+        if not self._mcp:
+            servers = await asyncio.to_thread(import_module, "wakeful_vault_proxy.mcp_tools.servers")
+            peers = servers.McpPeers(self._sessions, self._tokens, self._guard, self.audit)
+            self._mcp = self._mcp or servers.McpServers(peers)
+        return self._mcp
+
     async def _perform(self, call: ToolCall) -> ToolOutput:
         if call.mcp_server:
-            return await self._mcp.call(call, call.mcp_server)
+            return await (await self._mcp_servers()).call(call, call.mcp_server)
         policy = await until_available(lambda: self._sessions.get_policy(call.lease.session_id, call.agent_id))
         return await web_fetch(call, policy, self._guard, self.audit)
 
