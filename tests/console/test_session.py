@@ -49,6 +49,17 @@ def test_a_turn_shows_output_and_text_as_they_come_and_can_be_interrupted(consol
     expect(page.get_by_role("button", name="Show all")).to_be_visible()
 
 
+def test_an_open_page_leaves_a_turn_to_the_program_that_streams_after_sending(console):
+    session_id = console.session([DONE])
+    with console.page.expect_response("**/events/stream*"):
+        page = console.open(f"sessions/{session_id}")
+    console.client.request("POST", f"/v1/sessions/{session_id}/events", {"events": [message("Go")]})
+    expect(page.get_by_role("article").last).to_contain_text("All done.")
+    page.reload()
+    expect(page.locator(".page-head .pill")).to_have_text("Idle")
+    assert console.sql("SELECT unseen_from FROM sessions WHERE id = $1", session_id)[0][0] == 0
+
+
 def test_a_page_outlasts_an_outage_and_shows_images(console):
     session_id = console.session([DONE])
     page = console.open(f"sessions/{session_id}")

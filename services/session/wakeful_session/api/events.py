@@ -20,7 +20,7 @@ from wakeful.ids import new_id
 from wakeful.jsontext import dumps
 from wakeful.tasks import in_background
 from wakeful_session import log
-from wakeful_session.api import paging, roles, sending, unseen_turns
+from wakeful_session.api import paging, sending, unseen_turns
 from wakeful_session.api.caller import Caller, HostedRoute, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
@@ -133,7 +133,7 @@ class _EventStream(Response):
             self._following as follower,
             self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down),
         ):
-            follower.is_client = not roles.is_worker(self._caller.key)
+            follower.is_client = unseen_turns.is_client(self._caller)
             if self._deltas:
                 await self._caller.sessions.replicas.until_watching()
             await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Discriminator, Field, StringConstraints, Tag, m
 from wakeful.database import Database
 from wakeful.errors import InvalidRequest, PermissionDenied
 from wakeful_session import log
-from wakeful_session.api import paging, sending
+from wakeful_session.api import paging, sending, unseen_turns
 from wakeful_session.api.caller import Caller, Route, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent, Signal
 from wakeful_session.api.fields import Body
@@ -136,6 +136,7 @@ async def _window(database: Database, session: Record, query: LogQuery) -> tuple
 async def _grows(caller: Caller, session: Record, deadline: float) -> bool:
     """Waits until the log is longer than in `session`, or the session has ended."""
     with caller.sessions.feed.follow(session["id"], session["length"]) as follower:
+        follower.is_client = unseen_turns.is_client(caller)
         while not follower.end and (remaining := deadline - time.monotonic()) > 0:
             if await follower.next(remaining):
                 return True

@@ -11,8 +11,14 @@ from asyncpg import Record
 from wakeful.database import Connection
 from wakeful_session.api import roles
 from wakeful_session.api.caller import Caller
+from wakeful_session.console import browsers
 
 _SOON = timedelta(seconds=5)
+
+
+def is_client(caller: Caller) -> bool:
+    """What a worker or an open console sees must not keep a turn from the program that started it."""
+    return not (roles.is_worker(caller.key) or browsers.sign_in_of(caller.request))
 
 
 async def note(connection: Connection, session: Record, is_unwatched: bool) -> None:
@@ -35,4 +41,4 @@ async def forget_if_over(caller: Caller, session: Record) -> None:
 
 async def forget(caller: Caller, session: int, before: int) -> bool:
     update = "UPDATE sessions SET unseen_from = NULL WHERE key = $1 AND unseen_from < $2 RETURNING true"
-    return not roles.is_worker(caller.key) and bool(await caller.sessions.database.fetchval(update, session, before))
+    return is_client(caller) and bool(await caller.sessions.database.fetchval(update, session, before))

@@ -5,7 +5,7 @@ import { fill, h, keyed, redrawing } from "../lib/dom.js";
 import { count, dollars, when } from "../lib/format.js";
 import { coalesced, repeat } from "../lib/live.js";
 import { mayWrite } from "../lib/me.js";
-import { remember } from "../lib/router.js";
+import { refresh, remember } from "../lib/router.js";
 import { icon } from "../ui/icons.js";
 import { button, empty, meter, muted, page, pageHead, segments, select } from "../ui/parts.js";
 import { statePill, STATES } from "../ui/states.js";
@@ -82,7 +82,14 @@ export async function fleetPage({ query, signal }) {
   const read = (within) => get("/v1/fleet", { ...filters, limit: PAGE_SIZE, page: cursors.at(-1) }, within);
   const [first, agents] = await Promise.all([read(signal), all(AGENTS, {}, signal)]);
   const isUnfiltered = () => !Object.values(filters).some(Boolean);
-  if (isUnfiltered() && !first.data.length && !first.counts.terminated && mayWrite()) return welcomePage();
+  if (isUnfiltered() && !first.data.length && !first.counts.terminated && mayWrite()) {
+    const welcome = await welcomePage();
+    // A program may start the first session. What has been typed here is not thrown away for that.
+    repeat(signal, 3000, async (within) => {
+      if ((await read(within)).data.length && !welcome.querySelector("textarea").value) refresh();
+    });
+    return welcome;
+  }
 
   const [list, states, foot] = [h(".fleet-rows"), h(".states"), h("div")];
   const drawRows = keyed(list);

@@ -99,6 +99,7 @@ export async function transcriptTab({ watch, signal, show, options: { at, thread
     keepLive(
       [...calls.values()]
         .filter(isFollowed)
+        .sort((a, b) => (a.type === "job.tool_use") - (b.type === "job.tool_use"))
         .slice(0, MAX_LIVE)
         .map((call) => call.id),
     );

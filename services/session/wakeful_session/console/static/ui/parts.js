@@ -9,7 +9,8 @@ import { toast } from "./toast.js";
 export function button(label, action, { kind, symbol, isIconOnly, ...attributes } = {}) {
   async function onclick(event) {
     event.preventDefault();
-    if (element.ariaBusy) return;
+    // The second half of a double click could approve whatever has taken the first call's place.
+    if (element.ariaBusy || (kind === "primary" && event.detail > 1)) return;
     element.ariaBusy = "true";
     try {
       await action();
