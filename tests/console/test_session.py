@@ -100,6 +100,7 @@ def test_the_fleet_leads_to_calls_that_are_approved_denied_and_answered(console)
     console.press("Approve")
     expect(page.locator(".result")).to_have_text("2 ran")
     expect(request).to_contain_text("rm -r everything")
+    page.get_by_role("button", name="Approve").dispatch_event("click", {"detail": 2})  # The rest of a double click.
     console.press("Deny")
     console.submit("Deny", Tell_the_agent_why="Not that folder")
     console.press("Answer")

@@ -65,13 +65,17 @@ export async function openShell() {
       offline,
     ),
   );
+  // On a phone, not all sections fit.
+  const revealCurrent = () =>
+    side.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+  new ResizeObserver(revealCurrent).observe(side);
   addEventListener("connection", ({ detail }) => (offline.hidden = detail));
 
   return (outcome, section) => {
     if (outcome instanceof Error && !("status" in outcome) && outcome.constructor !== Error) reportError(outcome);
     fill(main, outcome instanceof Error ? failure(outcome) : outcome).scrollTo(0, 0);
     for (const each of links) each.ariaCurrent = each.dataset.section === (section || "sessions") ? "page" : null;
-    side.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+    revealCurrent();
     if (!document.querySelector("dialog")) main.focus({ preventScroll: true });
   };
 }
