@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, ExitStack
 import asyncpg
 import pytest
 
+from tests.cluster import images
 from tests.cluster.node import Node
 from tests.docker_engine import IMAGE, Engine
-from tests.seaweed import running_seaweed
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
@@ -42,6 +42,8 @@ def pytest_collection_modifyitems(items):
         else:
             group = "docker" if needs & {"engine", "docker"} else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
+        if group == "kubernetes":  # Whichever is first waits for the images.
+            item.add_marker(pytest.mark.timeout(900))
 
 
 @pytest.fixture(scope="session")
@@ -115,17 +117,21 @@ def engine():
 
 
 @pytest.fixture(scope="session")
-def node(engine):
-    with Node() as running:
-        pause = f'FROM {IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n'
-        engine.docker("build", "--tag", "test.invalid/pause:1", "-", input=pause)
-        running.load(engine, IMAGE, "test.invalid/pause:1")
-        yield running
+def services_image(engine, tmp_path_factory):
+    return images.services(engine, tmp_path_factory.mktemp("base"))
 
 
 @pytest.fixture(scope="session")
-def seaweed(tmp_path_factory):
-    with running_seaweed(tmp_path_factory.mktemp("seaweed")) as running:
+def owl_image(engine, tmp_path_factory):
+    return images.with_owl(engine, tmp_path_factory.mktemp("mirror"))
+
+
+@pytest.fixture(scope="session")
+def node(engine, request):
+    """It gets all the images that this run needs at once, since each loading copies their large base again."""
+    needed = {name for item in request.session.items for name in item.fixturenames} & {"services_image", "owl_image"}
+    with Node() as running:
+        running.load(engine, IMAGE, images.pause(engine), *map(request.getfixturevalue, needed))
         yield running
 
 

@@ -75,6 +75,10 @@ class Engine:
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         return done.stdout
 
+    def build(self, tag, *steps):
+        self.docker("build", "--network=none", f"--tag={tag}", "-", input="\n".join([f"FROM {IMAGE}", *steps]))
+        return tag
+
     def _config(self):
         own = "/mnt/own"
         return {

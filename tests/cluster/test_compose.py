@@ -11,7 +11,7 @@ from wakeful.testing import Reply, ScriptedModel, call
 from wakeful.testing.installation import free_port
 from wakeful.toolset import TOOLSET
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.slow
 
 SCRIPT = [
     Reply(call("bash", command="echo kept > notes")),

@@ -19,15 +19,14 @@ from wakeful.ids import new_id
 from wakeful.testing import Reply, ScriptedModel, call
 from wakeful.toolset import TOOLSET
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.slow
 
 DONE = Reply("Done")
 SANDBOXES = "wakeful-sandboxes"
 
 
 @pytest.fixture(scope="module")
-def cluster(node, engine, services_image, tmp_path_factory):
-    node.load(engine, services_image)
+def cluster(node, services_image, tmp_path_factory):
     with (
         ScriptedModel(host=node.our_address) as model,
         Outside(tmp_path_factory.mktemp("outside"), [node.our_address]) as outside,

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import io
 import json
 import re
 import threading
@@ -20,13 +19,6 @@ from wakeful.errors import SetupError
 from wakeful.testing.installation import free_port
 
 pytestmark = pytest.mark.slow
-
-
-def build(engine, tag, *steps):
-    dockerfile = "\n".join([f"FROM {IMAGE}", *steps]).encode()
-    output = list(engine.api.build(fileobj=io.BytesIO(dockerfile), tag=tag, decode=True, rm=True, network_mode="none"))
-    assert "error" not in output[-1], output
-    return tag
 
 
 class Cable:
@@ -93,19 +85,19 @@ def test_a_command_cannot_pass_for_the_service(docker_site):
 def test_an_environments_image_keeps_its_variables_and_gives_the_agent_its_files(docker_site, engine):
     steps = ["RUN mkdir -p /workspace/app && echo code > /workspace/app/main && useradd -u 1000 other"]
     steps += ["ENV PATH=/own/bin:$PATH OWN=1", "USER other", 'ENTRYPOINT ["false"]', "WORKDIR /nowhere"]
-    box = docker_site.box(image=build(engine, "own:1", *steps))
+    box = docker_site.box(image=engine.build("own:1", *steps))
     assert (
         box.bash("echo more >> app/main; cat app/main; whoami; echo $OWN; echo $PATH | grep -c /own/bin").text
         == "code\nmore\nagent\n1\n1\n"
     )
-    build(engine, "own:1", "ENV OWN=2")
+    engine.build("own:1", "ENV OWN=2")
     assert docker_site.box(image="own:1").bash("echo $OWN").text == "2\n"
 
 
 def test_apt_packages_come_from_the_operators_mirror_and_the_box_is_still_not_root(docker_site, engine):
     sources = "RUN echo 'deb [trusted=yes] http://deb.debian.org/debian ./' > /etc/apt/sources.list"
     box = docker_site.box(
-        REGISTRIES, {"apt": ["owl"]}, image=build(engine, "flat:1", sources), setup="owl > said; id -u >> said"
+        REGISTRIES, {"apt": ["owl"]}, image=engine.build("flat:1", sources), setup="owl > said; id -u >> said"
     )
     assert box.bash("owl; cat said; id -u").text == "hoot\nhoot\n1000\n1000\n"
     assert (
@@ -117,7 +109,7 @@ def test_apt_packages_come_from_the_operators_mirror_and_the_box_is_still_not_ro
 def test_an_image_that_cannot_serve_gets_a_reason(docker_site, engine):
     assert (
         "needs bash and Python"
-        in docker_site.box(image=build(engine, "bare:1", "RUN rm /usr/bin/python3")).bash("true").text
+        in docker_site.box(image=engine.build("bare:1", "RUN rm /usr/bin/python3")).bash("true").text
     )
     with pytest.raises(InvalidRequest, match=r"allows only images that match docker\.io"):
         docker_site.box(image="127.0.0.1:1/private")
@@ -211,14 +203,14 @@ def test_a_container_that_was_restarted_or_removed_is_replaced(docker_site, engi
 def test_an_images_volumes_neither_lose_files_nor_add_writable_folders(docker_site, engine):
     steps = ["RUN mkdir -m 777 /data /workspace && echo one > /data/a && echo two > /workspace/b"]
     steps += ["ENV OWN='a $b'", "VOLUME /data /workspace /tmp"]
-    box = docker_site.box(image=build(engine, "volumes:1", *steps), setup="echo three > c; echo four > /tmp/d")
+    box = docker_site.box(image=engine.build("volumes:1", *steps), setup="echo three > c; echo four > /tmp/d")
     assert box.bash("cat /data/a b c /tmp/d; echo $OWN").text == "one\ntwo\nthree\nfour\na $b\n"
     assert "Read-only" in box.bash("touch /data/more").text
 
 
 def test_pip_packages_work_in_an_image_whose_python_is_a_virtual_environment(docker_site, engine):
     steps = ["RUN python3 -m venv --without-pip /venv && cp -r /usr/lib/python3/dist-packages/pip /venv/lib/*/site-*/"]
-    image = build(engine, "venv:1", *steps, "ENV PATH=/venv/bin:$PATH")
+    image = engine.build("venv:1", *steps, "ENV PATH=/venv/bin:$PATH")
     assert docker_site.box(REGISTRIES, {"pip": ["owl"]}, image=image).bash("python3 -m owl").text == "hoot\n"
 
 
@@ -238,7 +230,7 @@ def test_the_usual_names_of_images_are_accepted(docker_site, name):
 def test_apt_can_work_as_its_own_user_and_gets_security_updates_from_the_mirror_too(docker_site, engine):
     sources = "RUN echo 'deb [trusted=yes] http://security.debian.org/debian ./' > /etc/apt/sources.list"
     hook = 'APT::Update::Pre-Invoke {"setpriv --reuid=_apt mktemp";};'  # As it does to check a signature.
-    image = build(engine, "security:1", sources, f"RUN echo '{hook}' > /etc/apt/apt.conf.d/hook")
+    image = engine.build("security:1", sources, f"RUN echo '{hook}' > /etc/apt/apt.conf.d/hook")
     assert docker_site.box(REGISTRIES, {"apt": ["owl"]}, image=image).bash("owl").text == "hoot\n"
 
 
@@ -253,5 +245,5 @@ def test_apt_adds_the_newest_cargo_that_it_has(docker_site, engine, offered):
     )
     sources = "RUN echo 'deb [trusted=yes] file:/repo ./' > /etc/apt/sources.list"
     newest = offered.split()[-1]
-    box = docker_site.box(REGISTRIES, {"cargo": ["owl"]}, image=build(engine, f"{newest}:1", repository, sources))
+    box = docker_site.box(REGISTRIES, {"cargo": ["owl"]}, image=engine.build(f"{newest}:1", repository, sources))
     assert box.bash("cargo").text == f"{newest}\n"

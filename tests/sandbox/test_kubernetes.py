@@ -1,26 +1,21 @@
 """What only the Kubernetes backend has. The rest of this folder is the contract that it shares."""
 
 import json
-import os
 import socket
 import ssl
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.docker_engine import TOOLS
 from tests.sandbox.conftest import REGISTRIES
 from tests.sandbox.sites import Box, KubernetesSite
-from tests.sandbox.test_docker import build
 from tests.support import box_of, eventually
 from tests.vault.outside import API
 from wakeful.errors import SetupError
 from wakeful.ids import new_id
 from wakeful_sandbox.backends.kubernetes.porter import ERRAND_PORT, WIRE_PORT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 ANY_IMAGE = {"DOCKER_ALLOWED_IMAGES": "*"}
 
@@ -117,26 +112,13 @@ def test_calls_go_on_while_the_api_server_is_away(site, box):
         site.node.inside("nft", "delete table ip outage")
 
 
-def test_system_packages_come_from_an_image_that_one_command_builds(site, engine, stack):
-    flat = "RUN echo 'deb [trusted=yes] http://deb.debian.org/debian ./' > /etc/apt/sources.list"
-    base = build(engine, "test.invalid/flat:1", flat, "RUN mkdir /workspace; echo mine > /workspace/from-image")
-    variables = {
-        "PATH": f"{TOOLS}/docker/usr/bin",
-        "DOCKER_HOST": engine.socket_url,
-        "WAKEFUL_PACKAGE_MIRRORS": f"apt={site.outside.plain_url}",
-        "WAKEFUL_DOCKER_BUILD_NETWORK": "host",
-    }
-    command = [sys.executable, "-m", "wakeful_cli", "build-image", "--base", base, "test.invalid/owl:1", "owl"]
-    built = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert built.returncode == 0, built.stdout + built.stderr
-    site.node.load(engine, "test.invalid/owl:1")
-
+def test_system_packages_come_from_an_image_that_one_command_builds(site, owl_image, stack):
     wakeful = stack.enter_context(site.installation(SANDBOX_POOL="0", **ANY_IMAGE))
     lacking, having, missing = (
         site.box(REGISTRIES, packages, on=wakeful, **image)
         for packages, image in (
             ({"apt": ["git", "owl"]}, {}),
-            ({"apt": ["git", "owl"]}, {"image": "test.invalid/owl:1"}),
+            ({"apt": ["git", "owl"]}, {"image": owl_image}),
             (None, {"image": "test.invalid/absent:1"}),
         )
     )

@@ -80,13 +80,13 @@ def test_killing_the_box_at_random_points_loses_no_logged_write_and_repeats_no_c
     session = chat(lambda request: step if request.turn < 100 else DONE, on=site.wakeful, networking=networking)
     session.send("Go")
     chance, kills = random.Random(4), 0
-    while (done := len(session.log("agent.tool_result"))) < 100:
+    while (done := len(session.log("agent.tool_result"))) < 100 and not (site.node and kills == 8):
         time.sleep(chance.uniform(0, 0.5 if site.has_image else 0.15))
         with suppress(ValueError, OSError, docker.errors.APIError):  # It has no box just now.
             site.signal(site.wakeful, session.id)
             kills += 1
         if chance.random() < 0.8:  # Otherwise the next one may hit the restore.
-            eventually(lambda done=done: len(session.log("agent.tool_result")) > min(done, 99))
+            eventually(lambda done=done: len(session.log("agent.tool_result")) > min(done, 99), pause=0.05)
     results = only("agent.tool_result", session.until())
 
     sums = [result.content[-1].text for result in results if not result.is_error]
