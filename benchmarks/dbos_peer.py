@@ -1,15 +1,15 @@
 """The agent loop on DBOS: an async workflow with a durable step for each model call and each tool call.
 
-It runs in an environment of its own. Each line of input is "SESSIONS STEPS"; it answers with seconds.
+It runs in an environment of its own.
 """
 
-import asyncio
 import sys
-import time
 
 import anthropic
 import uvloop
 from dbos import DBOS
+
+from benchmarks.peer import take_orders
 
 database_url, model_url, file_content = sys.argv[1:]
 client = anthropic.AsyncAnthropic(base_url=model_url, api_key="not-a-real-key")
@@ -42,13 +42,7 @@ async def agent(task: str) -> int:
 async def main() -> None:
     DBOS(config={"name": "peer", "system_database_url": database_url, "log_level": "ERROR"})
     DBOS.launch()
-    while line := await asyncio.to_thread(sys.stdin.readline):
-        sessions, steps = map(int, line.split())
-        start = time.perf_counter()
-        taken = await asyncio.gather(*(agent(f"steps={steps}") for _ in range(sessions)))
-        seconds = time.perf_counter() - start
-        assert taken == [steps] * sessions
-        print(seconds, flush=True)
+    await take_orders(agent)
     DBOS.destroy()
 
 

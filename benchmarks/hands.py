@@ -3,40 +3,17 @@
 `scripts/bench hands` runs it. docs/performance.md has the method.
 """
 
-import argparse
-import os
 import statistics
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
-from benchmarks.steps import spread
-from tests.docker_engine import IMAGE, Engine
+from benchmarks.containers import bare_container, on_docker
+from benchmarks.report import spread
+from benchmarks.rig import bash, in_turns, mock_model, parse_options, some_of, timed, tree_of
+from tests.docker_engine import Engine
 from tests.support import box_of, eventually, message
-from wakeful.testing import Installation
-from wakeful.testing.installation import free_port
 
-HERE = Path(__file__).parent
 CALLS = 50
-TREE = """python3 -c '
-import os
-for number in range(20_000):
-    os.makedirs(folder := f"tree/{number // 1000}/{number // 50}", exist_ok=True)
-    open(f"{folder}/{number}.txt", "w").write(os.urandom(500).hex())'"""
-
-
-def timed(job):
-    start = time.perf_counter()
-    job()
-    return (time.perf_counter() - start) * 1000
-
-
-def bash(wakeful, session_id, command):
-    result = wakeful.client.execute(session_id, "bash", {"command": command})
-    assert not result.is_error, result.text
-    return result.text
 
 
 def call_times(wakeful, session_id, tool):
@@ -54,11 +31,7 @@ def call_times(wakeful, session_id, tool):
 
 def compare(measure, rounds, contestants):
     """The first contestant is the baseline."""
-    times = {name: [] for name in contestants}
-    for round in range(rounds + 1):
-        for name, contestant in contestants.items():
-            milliseconds = contestant()
-            times[name] += [milliseconds] if round else []  # The first round warms up.
+    times = in_turns(rounds, contestants)
     baseline = statistics.median(next(iter(times.values())))
     for name, own in times.items():
         print(f"| {measure} | {name} | {spread(own)} | {baseline / statistics.median(own):.1f} |", flush=True)
@@ -94,13 +67,7 @@ def first_call(engine, cold, pooled, rounds):
 
     def bare():
         time.sleep(3)
-        start = time.perf_counter()
-        container = engine.api.create_container(IMAGE, ["sleep", "60"], host_config={"NetworkMode": "none"})
-        engine.api.start(container)
-        assert engine.api.exec_start(engine.api.exec_create(container, ["bash", "-c", "echo hi"])) == b"hi\n"
-        milliseconds = (time.perf_counter() - start) * 1000
-        engine.api.remove_container(container, force=True)
-        return milliseconds
+        return bare_container(engine)
 
     contestants = {
         "A bare container, and `docker exec`": bare,
@@ -110,25 +77,28 @@ def first_call(engine, cold, pooled, rounds):
     compare("A session's first call", rounds, contestants)
 
 
-def checkpoint(wakeful, rounds):
+def checkpoint(wakeful, rounds, scaled):
+    tree = tree_of(files := scaled(20_000))
     session_id, beside = wakeful.create_session(), wakeful.create_session()
-    bash(wakeful, session_id, TREE)
-    bash(wakeful, beside, f"{TREE}; git init -q; git config gc.auto 0; git add -A; git commit -qm First")
-    commit = "date +%N > tree/7/150/7500.txt; TIMEFORMAT=%R; time (git add -A && git commit -qm Next)"
+    bash(wakeful, session_id, tree)
+    bash(wakeful, beside, f"{tree}; git init -q; git config gc.auto 0; git add -A; git commit -qm First")
+    commit = (
+        "mkdir -p tree/7/150; date +%N > tree/7/150/7500.txt; TIMEFORMAT=%R; time (git add -A && git commit -qm Next)"
+    )
     contestants = {
         "`git add -A && git commit`": lambda: statistics.median(
             float(bash(wakeful, beside, commit)) * 1000 for _ in range(5)
         ),
         "The agent's `write`, checkpoint included": lambda: call_times(wakeful, session_id, "write"),
     }
-    compare("One changed file of 20,000", rounds, contestants)
+    compare(f"One changed file of {files:,}", rounds, contestants)
 
 
-def fork(wakeful, rounds):
+def fork(wakeful, rounds, scaled):
     fillers = {
         "1 KB of files": "head -c 1K /dev/urandom > a",
-        "500 MB": "head -c 500M /dev/urandom > a",
-        "20,000 files": TREE,
+        f"{scaled(500)} MB": f"head -c {scaled(500)}M /dev/urandom > a",
+        f"{scaled(20_000):,} files": tree_of(scaled(20_000)),
     }
     sessions = {name: wakeful.create_session() for name in fillers}
     for name, filler in fillers.items():
@@ -140,12 +110,11 @@ def fork(wakeful, rounds):
     compare("A fork", rounds, contestants)
 
 
-def bulk(wakeful):
+def bulk(wakeful, scaled):
     print("\n| Files | Writing them, ms | Their checkpoint, ms | Restoring them, ms |\n|---|---|---|---|")
     fillers = {
-        "500 MB, random": "head -c 500M /dev/urandom > a",
-        "20,000 of 1 KB": TREE,
-        "100,000 of 1 KB": TREE.replace("20_", "100_"),
+        f"{scaled(500)} MB, random": f"head -c {scaled(500)}M /dev/urandom > a",
+        **{f"{files:,} of 1 KB": tree_of(files) for files in map(scaled, (20_000, 100_000))},
     }
     for name, filler in fillers.items():
         session_id, output = wakeful.create_session(), []
@@ -158,34 +127,25 @@ def bulk(wakeful):
 
 def main(options):
     with ExitStack() as stack:
-        engine, port = stack.enter_context(Engine()), free_port()
-        os.environ["DOCKER_HOST"] = engine.socket_url
-        mock = stack.enter_context(subprocess.Popen([sys.executable, str(HERE / "mock_model.py"), str(port)]))
-        stack.callback(mock.terminate)
+        engine, model = stack.enter_context(Engine()), stack.enter_context(mock_model())
 
         def install(**settings):
-            settings = {"SANDBOX": "docker", "DOCKER_IMAGE": IMAGE, **settings}
-            return stack.enter_context(Installation(f"http://127.0.0.1:{port}", settings=settings))
+            return stack.enter_context(on_docker(engine, model, **settings))
 
         wakeful = install()
         eventually(lambda: len(engine.api.containers()) == 2)
         measures = {
             "warm": lambda: warm_call(engine, wakeful, options.rounds),
             "first": lambda: first_call(engine, install(SANDBOX_POOL="0"), wakeful, options.rounds),
-            "checkpoint": lambda: checkpoint(wakeful, options.rounds),
-            "fork": lambda: fork(wakeful, options.rounds),
-            "bulk": lambda: bulk(wakeful),
+            "checkpoint": lambda: checkpoint(wakeful, options.rounds, options.scaled),
+            "fork": lambda: fork(wakeful, options.rounds, options.scaled),
+            "bulk": lambda: bulk(wakeful, options.scaled),
         }
         print("| Measure | Contestant | ms | Times the first's speed |\n|---|---|---|---|")
-        for name in options.measures or measures:
+        for name in options.measures:
             measures[name]()
 
 
 if __name__ == "__main__":
-    for variable in [name for name in os.environ if name.startswith(("ANTHROPIC_", "DOCKER_"))]:
-        del os.environ[variable]
-    os.environ["DOCKER_CONFIG"] = "/nonexistent"
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--measures", nargs="+", choices=["warm", "first", "checkpoint", "fork", "bulk"])
-    main(parser.parse_args())
+    names = some_of(["warm", "first", "checkpoint", "fork", "bulk"])
+    main(parse_options(__doc__, rounds={"type": int, "default": 7}, measures=names))

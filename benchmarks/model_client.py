@@ -1,20 +1,16 @@
 """CPU time of one model call: the harness's client beside two ways of using the `anthropic` SDK."""
 
-import os
 import statistics
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import anthropic
 import httpx2
 import uvloop
 
 from benchmarks.mock_model import FILE_CONTENT
+from benchmarks.rig import mock_model, parse_options
 from wakeful.jsontext import dumps
 from wakeful.settings import Settings
-from wakeful.testing.installation import free_port
 from wakeful_harness.model import open_model
 from wakeful_harness.reply import Reply
 
@@ -25,7 +21,7 @@ CONVERSATION = b',"messages":%b}' % dumps(MESSAGES)
 CALLS, ROUNDS = 200, 9
 
 
-async def main(url: str) -> None:
+async def main(url: str, calls: int) -> None:
     sdk = anthropic.AsyncAnthropic(base_url=url, api_key="not-a-real-key", http_client=anthropic.DefaultAioHttpClient())
     async with sdk, open_model(Settings(model_base_url=url, model_api_key="not-a-real-key")) as model:
 
@@ -49,20 +45,14 @@ async def main(url: str) -> None:
         for _ in range(ROUNDS):
             for client, own in times.items():
                 start = time.process_time()
-                for _ in range(CALLS):
+                for _ in range(calls):
                     await client()
-                own.append((time.process_time() - start) * 1000 / CALLS)
+                own.append((time.process_time() - start) * 1000 / calls)
     for client, own in times.items():
         print(f"{client.__name__}: {statistics.median(own):.2f} ms")
 
 
 if __name__ == "__main__":
-    for variable in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
-        del os.environ[variable]
-    port = free_port()
-    with subprocess.Popen([sys.executable, str(Path(__file__).with_name("mock_model.py")), str(port)]) as mock:
-        try:
-            time.sleep(2)
-            uvloop.run(main(f"http://127.0.0.1:{port}"))
-        finally:
-            mock.terminate()
+    options = parse_options(__doc__)
+    with mock_model() as mock:
+        uvloop.run(main(mock.url, options.scaled(CALLS)))

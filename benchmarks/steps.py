@@ -1,140 +1,159 @@
-"""The step benchmark: Wakeful beside DBOS, interleaved, on one Postgres and one mock model.
+"""The step benchmark: Wakeful beside DBOS and LangGraph, interleaved, on one Postgres and one mock model.
 
 `scripts/bench steps` runs it. docs/performance.md has the method.
 """
 
-import argparse
 import asyncio
-import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import NamedTuple
 
-import anthropic
 import asyncpg
 import uvloop
 
+from benchmarks.driver import Driver
 from benchmarks.mock_model import FILE_CONTENT, FILE_NAME
+from benchmarks.report import row, spread, table, verdict
+from benchmarks.rig import HERE, LAYOUTS, mock_model, parse_options, some_of, until_quiet
 from wakeful import AsyncWakeful
+from wakeful.jsontext import dumps
 from wakeful.testing import Installation
-from wakeful.testing.installation import free_port
-from wakeful.toolset import TOOLSET
 from wakeful_session.embedded import embedded_postgres
 
-HERE = Path(__file__).parent
-WORKLOADS = {"1 x 20": (1, 20), "50 x 20": (50, 20), "1 x 500": (1, 500)}
+
+class Workload(NamedTuple):
+    sessions: int
+    steps: int
+    rounds: int
+    target: float  # for one process, in times DBOS's speed
+
+
+WORKLOADS = {"1x20": Workload(1, 20, 9, 2), "50x20": Workload(50, 20, 3, 3), "1x500": Workload(1, 500, 3, 3)}
+RUNTIMES = {"dbos": "DBOS", "langgraph": "LangGraph", "wakeful": "Wakeful", "split": "Wakeful, split"}
+MOST_STORED = 2.5  # times the transcript
+MOST_GROWTH = 2.2  # for twice the steps. Tables grow by whole pages.
 
 
 class WakefulRuntime:
-    """Driven as a user would: through the official SDK and its event stream."""
-
-    def __init__(self, installation: Installation, stack: AsyncExitStack) -> None:
-        self.official = anthropic.AsyncAnthropic(base_url=installation.url, api_key=installation.api_key)
-        self.own = AsyncWakeful(installation.url, installation.api_key)
-        stack.push_async_callback(self.official.close)
-        stack.push_async_callback(self.own.close)
+    def __init__(self, driver: Driver, own: AsyncWakeful) -> None:
+        self.driver, self.own = driver, own
 
     async def measure(self, sessions: int, steps: int) -> float:
-        beta = self.official.beta
-        agent = await beta.agents.create(name="Bench", model="mock", tools=[{"type": TOOLSET}])
-        environment = await beta.environments.create(name="Bench")
-        streams = {}
-        for _ in range(sessions):
-            session = await beta.sessions.create(agent=agent.id, environment_id=environment.id)
-            await self.own.execute(session.id, "write", {"file_path": FILE_NAME, "content": FILE_CONTENT})
-            streams[session.id] = await beta.sessions.events.stream(session.id)
+        opened = await self.driver.open_many(sessions)
+        file = {"file_path": FILE_NAME, "content": FILE_CONTENT}
+        await asyncio.gather(*(self.own.execute(session.id, "write", file) for session in opened))
+        await asyncio.to_thread(until_quiet)
         start = time.perf_counter()
-        taken = await asyncio.gather(*(self._turn(id, stream, steps) for id, stream in streams.items()))
+        results = await asyncio.gather(*(self.driver.turn(session, f"steps={steps}") for session in opened))
         seconds = time.perf_counter() - start
-        assert taken == [steps] * sessions
-        for session_id, stream in streams.items():
-            await stream.close()
-            await beta.sessions.archive(session_id)
-        await asyncio.sleep(2.5 + sessions / 50)  # The sweep of these sandboxes must not disturb the next run.
+        assert results == [[FILE_CONTENT] * steps] * sessions
+        await asyncio.gather(*(session.stream.close() for session in opened))
+        await asyncio.gather(*(self.own.release(session.id) for session in opened))
         return seconds
 
-    async def _turn(self, session_id: str, stream: anthropic.AsyncStream, steps: int) -> int:
-        message = {"type": "user.message", "content": [{"type": "text", "text": f"steps={steps}"}]}
-        await self.official.beta.sessions.events.send(session_id, events=[message])
-        results = 0
-        async for event in stream:
-            results += event.type == "agent.tool_result" and event.content[0].text == FILE_CONTENT
-            if event.type == "session.status_idle":
-                break
-        return results
 
-
-class DbosRuntime:
-    def __init__(self, python: str, database_url: str, model_url: str, stack: AsyncExitStack) -> None:
-        command = [python, str(HERE / "dbos_peer.py"), database_url, model_url, FILE_CONTENT]
-        self.worker = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+class PeerRuntime:
+    def __init__(self, worker: subprocess.Popen) -> None:
+        self.worker = worker
 
     async def measure(self, sessions: int, steps: int) -> float:
+        await asyncio.to_thread(until_quiet)
         self.worker.stdin.write(f"{sessions} {steps}\n".encode())
         self.worker.stdin.flush()
         return float(await asyncio.to_thread(self.worker.stdout.readline))
 
 
-async def stored_bytes(database_url: str) -> int:
-    connection = await asyncpg.connect(database_url)
-    size = await connection.fetchval("SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables")
-    await connection.close()
-    return size
+class Contestant(NamedTuple):
+    runtime: WakefulRuntime | PeerRuntime
+    database: asyncpg.Connection
+
+    async def run(self, sessions: int, steps: int) -> tuple[float, int]:
+        """Milliseconds for each step, and the bytes stored in all."""
+        size = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0)::bigint FROM pg_stat_user_tables"
+        before = await self.database.fetchval(size)
+        seconds = await self.runtime.measure(sessions, steps)
+        return seconds * 1000 / (sessions * steps), await self.database.fetchval(size) - before
 
 
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+async def start(key: str, url: str, model_url: str, peers: Path, stack: AsyncExitStack) -> Contestant:
+    if processes := LAYOUTS.get(RUNTIMES[key]):
+        wakeful = stack.enter_context(Installation(model_url, processes, {"DATABASE_URL": url}))
+        driver = await stack.enter_async_context(Driver(wakeful))
+        runtime = WakefulRuntime(driver, await stack.enter_async_context(AsyncWakeful(wakeful.url, wakeful.api_key)))
+    else:
+        command = [peers / key / "bin/python", "-m", f"benchmarks.{key}_peer", url, model_url, FILE_CONTENT]
+        worker = subprocess.Popen(command, cwd=HERE.parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        runtime = PeerRuntime(stack.enter_context(worker))
+    database = await asyncpg.connect(url)
+    stack.push_async_callback(database.close)
+    return Contestant(runtime, database)
 
 
-async def main(options: argparse.Namespace) -> None:
+def transcript_bytes(steps: int) -> int:
+    call = {"type": "tool_use", "id": "toolu_step000001", "name": "read", "input": {"file_path": FILE_NAME}}
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": FILE_CONTENT}
+    return len(dumps([{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}] * steps))
+
+
+async def race(workload: Workload, contestants: dict[str, Contestant]) -> dict[str, float]:
+    """Gives the bytes that each stores in a run."""
+    sessions, steps, rounds, target = workload
+    runs = [{name: await each.run(sessions, steps) for name, each in contestants.items()} for _ in range(rounds)]
+    times = {name: [run[name][0] for run in runs] for name in contestants}
+    for name, own in times.items():
+        median, ratio, outcome = statistics.median(own), "", ""
+        if "DBOS" in times:
+            speed, least = statistics.median(times["DBOS"]) / median, target if name == "Wakeful" else 1
+            ratio, outcome = f"{speed:.2f}", verdict(f"{least}x", speed >= least) if name in LAYOUTS else ""
+        row(f"{sessions} x {steps}", name, spread(own), f"{1000 / median:,.0f}", ratio, outcome)
+    return {name: statistics.median(run[name][1] for run in runs) for name in contestants}
+
+
+async def storage(steps: int, stored: dict[str, float], contestants: dict[str, Contestant]) -> None:
+    title = f"Stored by {steps} steps, whose transcript has {transcript_bytes(steps) / 1e6:.3f} MB"
+    table(title, "Runtime", "MB", "Times the transcript", f"Times what {steps // 2} steps store", "Targets")
+    for name, size in stored.items():
+        _, half = await contestants[name].run(1, steps // 2)
+        multiple, growth = size / transcript_bytes(steps), size / max(half, 1)
+        targets = f"{verdict(f'{MOST_STORED}x', multiple <= MOST_STORED)}; {verdict('linear', growth <= MOST_GROWTH)}"
+        row(name, f"{size / 1e6:.2f}", f"{multiple:.2f}", f"{growth:.2f}", targets if name in LAYOUTS else "")
+
+
+async def main(options) -> None:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeful-bench-")))
         server_url = await stack.enter_async_context(embedded_postgres(folder))
-        admin = await asyncpg.connect(server_url)
-        urls = {}
-        for name, database in {"DBOS": "peer", "Wakeful": "together", "Wakeful, split": "split"}.items():
-            await admin.execute(f"CREATE DATABASE {database}")
-            urls[name] = server_url.replace("/postgres?", f"/{database}?")
-        await admin.close()
+        model, admin = stack.enter_context(mock_model()), await asyncpg.connect(server_url)
+        stack.push_async_callback(admin.close)
+        contestants = {}
+        for key in options.runtimes:
+            await admin.execute(f"CREATE DATABASE {key}")
+            url = server_url.replace("/postgres?", f"/{key}?")
+            contestants[RUNTIMES[key]] = await start(key, url, model.url, options.peers, stack)
+        for contestant in contestants.values():
+            await contestant.run(options.scaled(4), options.scaled(20, least=2))  # warm-up
 
-        port = free_port()
-        mock = stack.enter_context(subprocess.Popen([sys.executable, str(HERE / "mock_model.py"), str(port)]))
-        stack.callback(mock.terminate)
-        model_url = f"http://127.0.0.1:{port}"
-        runtimes = {"DBOS": DbosRuntime(options.peer_python, urls["DBOS"], model_url, stack)}
-        for name, processes in {
-            "Wakeful": [""],
-            "Wakeful, split": ["session", "sandbox", "vault-proxy", "harness"],
-        }.items():
-            installation = stack.enter_context(Installation(model_url, processes, {"DATABASE_URL": urls[name]}))
-            runtimes[name] = WakefulRuntime(installation, stack)
-
-        print("| Sessions x steps | Runtime | ms per step | Times DBOS's speed | Stored bytes per step |")
-        print("|---|---|---|---|---|")
-        for workload in options.workloads:
-            sessions, steps = WORKLOADS[workload]
-            for runtime in runtimes.values():
-                await runtime.measure(sessions, 20)  # warm-up
-            sizes = {name: await stored_bytes(url) for name, url in urls.items()}
-            times = {name: [] for name in runtimes}
-            for _ in range(options.rounds):
-                for name, runtime in runtimes.items():
-                    times[name].append(await runtime.measure(sessions, steps) * 1000 / (sessions * steps))
-            for name, own in times.items():
-                ratio = statistics.median(times["DBOS"]) / statistics.median(own)
-                stored = (await stored_bytes(urls[name]) - sizes[name]) // (options.rounds * sessions * steps)
-                print(f"| {workload} | {name} | {spread(own)} | {ratio:.2f} | {stored:,} |", flush=True)
+        table("Steps", "Sessions x steps", "Runtime", "ms per step", "Steps per second", "Times DBOS's speed", "Target")
+        stored = {}
+        for key in options.workloads:
+            sessions, steps, rounds, target = WORKLOADS[key]
+            rounds = options.rounds or options.scaled(rounds)
+            workload = Workload(options.scaled(sessions), options.scaled(steps, least=2), rounds, target)
+            entered = {name: each for name, each in contestants.items() if name != "LangGraph" or key == "50x20"}
+            stored[key] = workload.steps, await race(workload, entered)
+        if "1x500" in stored:
+            await storage(*stored["1x500"], contestants)
 
 
 if __name__ == "__main__":
-    for variable in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
-        del os.environ[variable]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="a Python that has DBOS")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    uvloop.run(main(parser.parse_args()))
+    arguments = {
+        "peers": {"type": Path, "required": True, "help": "the folder with the environments `dbos` and `langgraph`"},
+        "rounds": {"type": int, "help": "default: 9 of the short workload, and 3 of the others"},
+        "workloads": some_of(WORKLOADS),
+        "runtimes": some_of(RUNTIMES),
+    }
+    uvloop.run(main(parse_options(__doc__, **arguments)))
