@@ -1,6 +1,7 @@
 """Makes an installation large quickly, by copying rows that it wrote itself."""
 
 from tests.support import sql
+from wakeful_session.queries import SQL
 
 # The triggers on events only queue webhooks, and there is no endpoint.
 _WITHOUT_TRIGGERS = "SET LOCAL session_replication_role = replica"
@@ -60,7 +61,8 @@ def repeat_end_of_log(wakeful, session_id, start, copies):
 
 
 def settle(wakeful):
-    """Does now what Postgres would soon do by itself, in the middle of a measurement."""
+    """Does now what would soon happen by itself, in the middle of a measurement."""
+    sql(wakeful, SQL["merge_session_counts"], 1)
     sql(wakeful, "VACUUM ANALYZE")
     sql(wakeful, "CHECKPOINT")
 

@@ -164,6 +164,7 @@ def idle(empty, full, sessions, seconds):
     memory = [megabytes(processes_of(site.wakeful)) for site in (empty, full)]
     targets = (
         verdict("no more memory", memory[1] - memory[0] <= MOST_MORE_MEGABYTES),
+        verdict(f"{MOST_IDLE_SHARE:.0%} more", sum(shares[1]) - sum(shares[0]) < MOST_IDLE_SHARE),
         verdict(f"{MOST_IDLE_SHARE:.0%} in all", sum(shares[1]) < MOST_IDLE_SHARE),
     )
     columns = "Services' MB", "Services' CPU, of a core", "Postgres's", "Both", "Targets"

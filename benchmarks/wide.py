@@ -43,7 +43,9 @@ class Bench:
         variables = {"URL": self.wakeful.url, "API_KEY": self.wakeful.api_key, "DATA_DIR": str(self.folder)}
         environment = os.environ | {f"WAKEFUL_{name}": value for name, value in variables.items()}
         command = [*self.wakeful.command, *arguments]
-        return subprocess.check_output(command, env=environment, stdin=subprocess.DEVNULL, text=True)
+        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def measure(self, what, client, job, check, is_small=False):
         """`check` is given what `job` returns, and is not timed."""

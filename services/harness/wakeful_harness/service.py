@@ -39,6 +39,7 @@ class Harness:
         self._newest: dict[str, Loop] = {}
         # Spares a session that idles between custom tool calls from being folded anew each time.
         self._cache: OrderedDict[str, Folded] = OrderedDict()
+        self._cached_bytes = 0
         self._look_for_work = asyncio.Event()
         self._next_heartbeat = 0.0
 
@@ -90,7 +91,7 @@ class Harness:
             self._start(lease)
 
     def _start(self, lease: Lease) -> None:
-        folded = self._cache.pop(lease.session_id, None) or Folded(lease.session_id)
+        folded = self._take_cached(lease.session_id) or Folded(lease.session_id)
         loop = self._newest[lease.session_id] = Loop(lease, self._peers, folded)
         task = asyncio.create_task(self._run(lease, loop, folded))
         task.add_done_callback(lambda _: self._forget(lease))
@@ -116,10 +117,16 @@ class Harness:
                 await until_available(lambda: self._peers.sessions.park(lease, reason))
 
     def _remember(self, session_id: str, folded: Folded) -> None:
+        self._take_cached(session_id)  # A later lease can have ended first.
         self._cache[session_id] = folded
-        size = sum(each.size for each in self._cache.values())
-        while size > _MAX_CACHED_BYTES or len(self._cache) > _MAX_CACHED_SESSIONS:
-            size -= self._cache.popitem(last=False)[1].size
+        self._cached_bytes += folded.size
+        while self._cached_bytes > _MAX_CACHED_BYTES or len(self._cache) > _MAX_CACHED_SESSIONS:
+            self._take_cached(next(iter(self._cache)))
+
+    def _take_cached(self, session_id: str) -> Folded | None:
+        if folded := self._cache.pop(session_id, None):
+            self._cached_bytes -= folded.size
+        return folded
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ from wakeful_session.queries import SQL
 
 PAGE_EVENTS = 1000
 _PAGE_BYTES = 8 * 2**20
+_MOST_WALKED = 2000  # positions. In a longer range, events of given types are found by their index.
 
 _TICK = timedelta(microseconds=1)
 
@@ -136,12 +137,9 @@ class Selection:
     thread: str | None = None  # With `public_only`, the primary has what the others share too.
     containing: str = ""
 
-    def query(self, columns: str, tail: str) -> tuple[str, list[object]]:
+    def query(self, columns: str, limit: int, offset: int = 0) -> tuple[str, list[object]]:
         arguments: list[object] = [self.session, self.start, self.stop]
         conditions = ["session = $1", "position >= $2", "position < $3"]
-        if self.types:
-            arguments.append(self.types)
-            conditions.append(f"type = ANY (${len(arguments)}::text[])")
         if self.public_only:
             conditions.append("(" + " OR ".join(f"type ^@ '{prefix}'" for prefix in PUBLIC_PREFIXES) + ")")
         if self.thread:
@@ -156,7 +154,29 @@ class Selection:
             arguments.append(moment)
             conditions.append(f"processed_at {operator} ${len(arguments)}")
         where = " AND ".join(conditions)
-        return f"SELECT {columns} FROM events WHERE {where} ORDER BY {self.order} {tail}", arguments
+        source = f"events WHERE {where}"
+        if self.types:
+            arguments.append(list(set(self.types)))
+            types = f"${len(arguments)}::text[]"
+            if self.stop - self.start > _MOST_WALKED:
+                source = self._first_of_each(types, where, offset + limit)
+            else:
+                source += f" AND type = ANY ({types})"
+        return f"SELECT {columns} FROM {source} ORDER BY {self.order} OFFSET {offset:d} LIMIT {limit:d}", arguments
+
+    def _first_of_each(self, types: str, where: str, count: int) -> str:
+        """At least `count` of each type, from the index `events_by_type`.
+
+        The inner limit cuts nothing off. The planner cannot know that, so it walks the index, and does not sort.
+        """
+        order = "stretch DESC" if self.backwards else "stretch"
+        return f"""unnest({types}) AS wanted, LATERAL (
+            SELECT * FROM (
+                SELECT *, position >> 8 AS stretch FROM events WHERE session = $1 AND type = wanted COLLATE "C"
+                    AND position >> 8 BETWEEN $2::bigint >> 8 AND $3::bigint >> 8
+                ORDER BY {order} LIMIT (SELECT NULL::bigint)
+            ) AS typed WHERE {where} ORDER BY {order} FETCH FIRST {count:d} ROWS WITH TIES
+        ) AS found"""
 
     @property
     def order(self) -> str:
@@ -177,7 +197,7 @@ async def read(
     database: Database | Connection, selection: Selection, limit: int = PAGE_EVENTS
 ) -> tuple[list[Event], bool]:
     """One page, cut short where its bodies grow large, and whether more events match."""
-    matching, arguments = selection.query("*", f"LIMIT {limit + 1:d}")
+    matching, arguments = selection.query("*", limit + 1)
     rows = await database.fetch(
         f"""
         SELECT id, type, CASE WHEN bytes_before < {_PAGE_BYTES} THEN body END, position, processed_at,
@@ -199,6 +219,6 @@ async def nth_position(database: Database, selection: Selection, n: int) -> int 
     if not selection.types:  # The log has no gaps.
         position = selection.stop - n if selection.backwards else selection.start + n - 1
         return position if selection.start <= position < selection.stop else None
-    query, arguments = selection.query("position", f"OFFSET {n - 1:d} LIMIT 1")
+    query, arguments = selection.query("position", 1, offset=n - 1)
     found: int | None = await database.fetchval(query, *arguments)
     return found

@@ -155,6 +155,7 @@ async def serve_api(app: FastAPI, listener: socket.socket) -> AsyncIterator[None
             *dreaming.jobs(backstage),
             *webhook_sender.jobs(backstage),
             repeat(lambda: retention.delete_expired(backstage), pause=600),
+            repeat(lambda: fleet.merge_counts(backstage.sessions.database), pause=10),
             repeat(lambda: usage.forget_old(backstage.sessions.database), pause=3600),
         ):
             yield

@@ -1,5 +1,6 @@
 """Sessions."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -237,10 +238,20 @@ async def list_sessions(caller: Caller, query: Annotated[SessionQuery, fastapi.Q
         "key IN (SELECT session FROM resources WHERE kind = 'memory_store' AND position({} IN document) = 1)": (
             query.memory_store_id and body_prefix("memory_store_id", query.memory_store_id)
         ),
-        "shown_status = ANY ({}::text[])": query.statuses,
+        having_status(query.statuses): query.statuses,
     }
     filters = [(sql, value) for sql, value in conditions.items() if value]
     return json_response(await paging.resource_page(caller, SESSIONS.source, query, render, query.order, filters))
+
+
+def having_status(statuses: Sequence[str]) -> str:
+    """A filter. Where most sessions cannot match, it adds the condition of an index that has only the others."""
+    shown = "shown_status = ANY ({}::text[])"
+    if {"idle", "terminated"}.isdisjoint(statuses):
+        return f"status <> 'idle' AND {shown}"
+    if "terminated" not in statuses:
+        return f"archived_at IS NULL AND {shown}"
+    return f"archived_at IS NOT NULL AND {shown}" if set(statuses) == {"terminated"} else shown
 
 
 @router.get("/{session_id}")

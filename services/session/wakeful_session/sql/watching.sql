@@ -57,3 +57,12 @@ FROM events WHERE session = $1 AND position >= $2 AND position < $3 AND type = A
 SELECT body FROM events WHERE session = $1 AND position < $2 AND type = 'span.model_request_end' AND thread_id IS NULL
     AND convert_from(body, 'UTF8') ~ '_tokens":[1-9]'
 ORDER BY position DESC LIMIT 1;
+
+-- name: merge_session_counts
+-- Of the workspaces that have more than $1 rows.
+WITH merged AS (
+    DELETE FROM session_counts
+    WHERE workspace = ANY (ARRAY(SELECT workspace FROM session_counts GROUP BY workspace HAVING count(*) > $1))
+    RETURNING *
+)
+INSERT INTO session_counts SELECT workspace, sum(sessions), sum(archived) FROM merged GROUP BY workspace;

@@ -8,6 +8,7 @@ from asyncpg import Record
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from wakeful.database import Database
 from wakeful.jsontext import Json, loads
 from wakeful_session import log, standings
 from wakeful_session.api import paging
@@ -21,6 +22,7 @@ router = APIRouter(prefix="/v1/fleet", tags=["wakeful"], route_class=Route)
 State = Literal["needs_you", "running", "waiting", "idle", "terminated"]
 
 _FEW = 1000
+_MOST_ROWS_OF_COUNTS = 100  # for each workspace
 
 # Each of these three is the condition of an index, word for word.
 _IS_BUSY = (
@@ -54,7 +56,8 @@ async def list_fleet(caller: Caller, query: Annotated[FleetQuery, fastapi.Query(
         if len(matching) <= _FEW:
             where, arguments = "key = ANY ($1::bigint[])", [[row[0] for row in matching]]
     counts = dict.fromkeys(get_args(State), 0)
-    counts |= {row[0]: row[1] for row in await database.fetch(counting(where), *arguments)}
+    counted = await database.fetch(counting(where, is_whole_workspace=not (query.q or query.agent_id)), *arguments)
+    counts |= {row[0]: row[1] for row in counted}
     states = [query.state] if query.state else list(counts)[:-1]
     edge: list[object] = []
     if query.page:
@@ -102,12 +105,28 @@ def filters(workspace: int, query: FleetQuery) -> tuple[str, list[object]]:
     return " AND ".join(conditions), arguments
 
 
-def counting(where: str) -> str:
+def counting(where: str, is_whole_workspace: bool) -> str:
+    busy = f"SELECT {_BUSY_STATE}, count(*) FROM sessions WHERE {where} AND {_BUSY} GROUP BY 1"
+    if is_whole_workspace:  # Its idle and archived sessions are too many to count each time.
+        return f"""
+            WITH busy AS ({busy}), kept AS (
+                SELECT coalesce(sum(sessions), 0) AS sessions, coalesce(sum(archived), 0) AS archived
+                FROM session_counts WHERE {where}
+            )
+            SELECT * FROM busy
+            UNION ALL SELECT 'idle', (sessions - archived - coalesce((SELECT sum(count) FROM busy), 0))::bigint
+                FROM kept
+            UNION ALL SELECT 'terminated', archived::bigint FROM kept
+        """
     return f"""
-        SELECT {_BUSY_STATE}, count(*) FROM sessions WHERE {where} AND {_BUSY} GROUP BY 1
+        {busy}
         UNION ALL SELECT 'idle', count(*) FROM sessions WHERE {where} AND {_IDLE}
         UNION ALL SELECT 'terminated', count(*) FROM sessions WHERE {where} AND {_ARCHIVED}
     """
+
+
+async def merge_counts(database: Database) -> None:
+    await database.fetch(SQL["merge_session_counts"], _MOST_ROWS_OF_COUNTS)
 
 
 def listing(state: State, where: str, edge_after: int | None, limit: int) -> str:
