@@ -20,6 +20,7 @@ from wakeful_session.queries import SQL
 Interest = Literal["nothing", "events", "previews"]  # Previews come with the events.
 
 MAX_BUFFERED_BYTES = 2**20
+_GATHERED_BYTES = 2**16
 _ITEM_OVERHEAD_BYTES = 300
 
 
@@ -43,17 +44,13 @@ class Follower:
         self._behind = True
         self._last_gap: int | None = None
         self._stirred = asyncio.Event()
+        self._is_gathering = False
         self._expected_previews: dict[str, tuple[str, int]] = {}  # by thread
 
     async def next(self, timeout: float) -> Sequence[Event | Preview]:
         """What has come since the last call, waiting at most `timeout` for something. May be empty."""
         if not (self._behind or self._buffer or self.end):
-            self._stirred.clear()
-            alarm = asyncio.get_running_loop().call_later(timeout, self._stirred.set)
-            try:
-                await self._stirred.wait()
-            finally:
-                alarm.cancel()
+            await self._wait(timeout)
         if self._behind:
             self._behind = False
             try:
@@ -63,13 +60,21 @@ class Follower:
             self._buffer = _merged(logged, self._buffer)
         return self._take_in_order()
 
+    async def gather(self, seconds: float) -> None:
+        """Lets a burst collect, so that it costs its reader one wake-up. What a client waits for ends the pause."""
+        if not (self._behind or self.end or any(map(_is_awaited, self._buffer))):
+            self._is_gathering = True
+            await self._wait(seconds)
+            self._is_gathering = False
+
     def offer(self, items: Sequence[Event | Preview], size: int) -> None:
         self._buffered_bytes += size
         if self._buffered_bytes > MAX_BUFFERED_BYTES:
             self._buffer, self._buffered_bytes, self._behind = [], 0, True
         else:
             self._buffer += items
-        self._stirred.set()
+        if not self._is_gathering or self._buffered_bytes > _GATHERED_BYTES or any(map(_is_awaited, items)):
+            self._stirred.set()
 
     def nudge(self) -> None:
         self._behind = True
@@ -78,6 +83,14 @@ class Follower:
     def shut_down(self) -> None:
         self.end = "shutdown"
         self._stirred.set()
+
+    async def _wait(self, timeout: float) -> None:
+        self._stirred.clear()
+        alarm = asyncio.get_running_loop().call_later(timeout, self._stirred.set)
+        try:
+            await self._stirred.wait()
+        finally:
+            alarm.cancel()
 
     async def _read_log(self) -> list[Event]:
         head = await self._database.fetchrow(SQL["log_heads"], [self._session_id])
@@ -118,6 +131,11 @@ class Follower:
                 return passed
         self._buffer, self._buffered_bytes = [], 0
         return passed
+
+
+def _is_awaited(item: Event | Preview) -> bool:
+    """The first words of a reply, or a stop."""
+    return item.number == 0 if isinstance(item, Preview) else item.type == "session.status_idle"
 
 
 def _starts_turn(events: list[Event]) -> bool:

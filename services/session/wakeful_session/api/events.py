@@ -30,6 +30,7 @@ from wakeful_session.queries import SQL
 
 router = APIRouter(prefix="/v1/sessions/{session_id}/events", tags=["events"], route_class=HostedRoute)
 
+_GATHER_SECONDS = 0.008  # Half a frame of a screen.
 KEEP_ALIVE_SECONDS = 5
 _LAST_EVENT = {"deleted": "session.deleted", "archived": "session.status_terminated"}
 
@@ -152,6 +153,7 @@ class _EventStream(Response):
                     if frames or clock() >= keep_alive_at - 0.01:
                         await write(frames or b": keep-alive\n\n")
                         keep_alive_at = clock() + KEEP_ALIVE_SECONDS
+                        await follower.gather(_GATHER_SECONDS)
             farewell = b""
             if last_type := _LAST_EVENT.get(follower.end or ""):
                 farewell = _frame(log.Event(new_id("sevt"), last_type, b"{}", None, datetime.now(UTC)).hosted_json)

@@ -27,7 +27,7 @@ function tabsOf({ agent, wakeful, archived_at: isArchived }) {
     hasSandbox && mayWrite() && !isArchived && ["preview", "Preview", previewTab],
     ["network", "Network", networkTab],
     ["log", "Log", rawLogTab],
-    ["details", "Details", async () => null], // The figures, where there is no room for them at the side.
+    ["details", "Details", async () => h(".empty", "The details are at the side.")], // On a phone they take its place.
   ].filter(Boolean);
 }
 
