@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
+from typing import NamedTuple
 
 import asyncpg
 
@@ -32,23 +33,26 @@ _DISOWN = """
 """
 
 
+class _Saved(NamedTuple):
+    needs_store: bool
+
+
 def backup(file: Path) -> int:
     settings = _embedded_settings()
     if not embedded.has_database(settings.data_dir):
         raise SetupError(f"There is no database in {settings.data_dir}. Check WAKEFUL_DATA_DIR.")
     if file.exists():
         raise InvalidRequest(f"{file} exists already. Choose another name.")
-    if not run_until_signalled(_back_up(settings, file)):
+    if not (saved := run_until_signalled(_back_up(settings, file))):
         return 130
     print(f"Wrote {file}. It holds keys and secrets, so keep it as private as {settings.data_dir}.")
     if settings.hashicorp_url or settings.encryption_key:
         apart = "HashiCorp Vault" if settings.hashicorp_url else "WAKEFUL_ENCRYPTION_KEY"
         print(f"It is of no use without {apart}, which is not in it.")
-    if settings.blob_url:
+    if saved.needs_store:
         print(
-            f"Files' content is not in it, but at {settings.blob_url}. What is deleted from now on stays there for "
-            f"{settings.blob_grace_days:g} days (WAKEFUL_BLOB_GRACE_DAYS). To restore it later than that, "
-            "copy the store now as well."
+            "Files' content is not in it, but in the store at the server's WAKEFUL_BLOB_URL. What is deleted stays "
+            "there for its WAKEFUL_BLOB_GRACE_DAYS. To restore this later than that, copy the store now as well."
         )
     return 0
 
@@ -76,12 +80,12 @@ def _embedded_settings() -> Settings:
     return settings
 
 
-async def _back_up(settings: Settings, file: Path) -> bool:
+async def _back_up(settings: Settings, file: Path) -> _Saved:
     try:
         with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".wakeful-backup-", delete=False) as draft:
             try:
                 with zipfile.ZipFile(draft, "w") as archive:
-                    await _fill(archive, settings)
+                    saved = await _fill(archive, settings)
                 draft.flush()
                 os.fsync(draft.fileno())
                 os.rename(draft.name, file)
@@ -90,10 +94,10 @@ async def _back_up(settings: Settings, file: Path) -> bool:
         sync_folder(file.parent)
     except OSError as error:
         raise SetupError(f"Cannot write {file}: {error.strerror}.") from None
-    return True
+    return saved
 
 
-async def _fill(archive: zipfile.ZipFile, settings: Settings) -> None:
+async def _fill(archive: zipfile.ZipFile, settings: Settings) -> _Saved:
     archive.comment = _FORMAT
     async with (
         embedded.running_or_started(settings.data_dir) as url,
@@ -103,10 +107,23 @@ async def _fill(archive: zipfile.ZipFile, settings: Settings) -> None:
         with archive.open(_DUMP, "w", force_zip64=True) as member:
             while chunk := await dump.stdout.read(_CHUNK_BYTES):
                 member.write(chunk)
+        needs_store = await _has_packs(url)
     # After the dump, since a rotation meanwhile adds a key and removes none.
     for name in _KEYS:
         if (saved := settings.data_dir / name).exists():
             archive.write(saved, name)
+    return _Saved(needs_store)
+
+
+async def _has_packs(url: str) -> bool:
+    """Our settings cannot tell: a cron job seldom has the server's."""
+    connection = await asyncpg.connect(url)
+    try:
+        return bool(await connection.fetchval("SELECT EXISTS (SELECT FROM packs)"))
+    except asyncpg.UndefinedTableError:  # An older release made it.
+        return False
+    finally:
+        await connection.close()
 
 
 async def _restore(archive: zipfile.ZipFile, data_dir: Path) -> bool:

@@ -1,6 +1,7 @@
 """`wakeful doctor`: tries each part as a session would use it."""
 
 import asyncio
+import re
 import tempfile
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
@@ -32,13 +33,26 @@ _FIXES = {
     "proxy": "Check that the vault proxy runs, and that the other services have its WAKEFUL_VAULT_PROXY_URL.",
     "model": "Check ANTHROPIC_API_KEY and the WAKEFUL_MODEL_ settings where the harness runs, or try --model.",
 }
+_FIXES_IN_A_CLUSTER = {
+    "database": "Check the Secret `database`, and that Postgres runs and admits the session service's pods.",
+    "server": "No session pod is ready without its database. `kubectl logs deployment/session` says why.",
+    "sandbox": "See `kubectl -n {namespace} get pods,events` and `kubectl logs deployment/sandbox`. A pod needs a "
+    "node with room, its quota, the image WAKEFUL_KUBERNETES_IMAGE, and a network plugin that enforces "
+    "NetworkPolicies. A node's first pull can outlast this check.",
+    "proxy": "See `kubectl logs deployment/vault-proxy`, and check the Secrets `vault-database` and `encryption-key`.",
+    "model": "Check the Secret `model` and then run `kubectl rollout restart deployment/harness`, or try --model.",
+}
 # The environment allows no host, so the proxy answers this itself, over TLS, and dials nothing.
 _ASK_PROXY = """python3 -c 'import urllib.request; urllib.request.urlopen("https://doctor.invalid", timeout=20)'"""
 
 
 class _Report:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.is_healthy = True
+        self._fixes = _FIXES
+        if re.match(r"kubernetes\b", settings.sandbox):  # The first is the one that a trial gets.
+            namespace = settings.kubernetes_namespace
+            self._fixes = _FIXES | {part: fix.format(namespace=namespace) for part, fix in _FIXES_IN_A_CLUSTER.items()}
         self._terminal = Terminal()
 
     async def check(self, part: str, trial: Awaitable[str]) -> bool:
@@ -51,7 +65,7 @@ class _Report:
 
     def fail(self, part: str, error: Exception) -> None:
         self._terminal.say(f"FAILED  {part}: {str(error) or 'It did not answer in time.'}", "red")
-        self._terminal.say(f"        {_FIXES[part]}")
+        self._terminal.say(f"        {self._fixes[part]}")
         self.is_healthy = False
 
     def give_up(self) -> bool:
@@ -65,34 +79,49 @@ def doctor(model: str) -> int:
 
 
 async def _examine(settings: Settings, model: str) -> bool:
-    report = _Report()
+    report = _Report(settings)
     async with AsyncExitStack() as stack:
         if await asyncio.to_thread(has_server, settings):
-            if not await report.check("server", _greet(settings.url)):
-                return report.give_up()
-            if not await report.check("database", _ask_readiness(settings.url)):
+            if not await _check_services(report, settings):
                 return report.give_up()
             reaching: AbstractAsyncContextManager[AsyncWakeful] = AsyncWakeful()
         else:
-            await report.check("database", _open_database(settings))
+            await report.check("database", _open_database(settings, reads_secrets=True))
             reaching = _throwaway_server(settings)
         if settings.blob_url:
             await report.check("storage", _try_storage(settings.blob_url, settings.blob_grace_days))
         try:
             client = await stack.enter_async_context(reaching)
-            session_id = await stack.enter_async_context(_trial_session(client, model))
+            # Two, or a sandbox's error or delay would pass for the model's.
+            working, talking = [await stack.enter_async_context(_trial_session(client, model)) for _ in range(2)]
         except WakefulError as error:
             report.fail("server", error)
             return report.give_up()
-        if await report.check("sandbox", _run_command(client, session_id)):
-            await report.check("proxy", _ask_proxy(client, session_id))
-        await report.check("model", _ask_model(client, session_id, model))
+        if await report.check("sandbox", _run_command(client, working)):
+            await report.check("proxy", _ask_proxy(client, working))
+        await report.check("model", _ask_model(client, talking, model))
     return report.is_healthy
 
 
+async def _check_services(report: _Report, settings: Settings) -> bool:
+    """Whether a session can be tried on the running server."""
+    is_up = await report.check("server", _greet(f"{settings.url}/healthz"))
+    if settings.database_url:  # Behind a load balancer, a server that has lost it does not answer at all.
+        await report.check("database", _open_database(settings, reads_secrets=False))
+    if not (is_up and await report.check("database", _ask_readiness(settings.url))):
+        return False
+    apart = {"sandbox": settings.sandbox_url, "proxy": settings.vault_proxy_url}
+    return all([await report.check(part, _greet(f"{url}/readyz")) for part, url in apart.items() if url])
+
+
 async def _greet(url: str) -> str:
-    async with httpx.AsyncClient(trust_env=False) as http:
-        (await http.get(f"{url}/healthz")).raise_for_status()
+    try:
+        async with httpx.AsyncClient(trust_env=False, timeout=30) as http:
+            response = await http.get(url)
+    except httpx.TransportError as error:
+        raise SetupError(f"{url} does not answer ({str(error) or type(error).__name__}).") from None
+    if not response.is_success:
+        raise SetupError(f"{url} answers with status {response.status_code}.")
     return f"{url} answers."
 
 
@@ -103,7 +132,8 @@ async def _ask_readiness(url: str) -> str:
     return "The server reaches it."
 
 
-async def _open_database(settings: Settings) -> str:
+async def _open_database(settings: Settings, reads_secrets: bool) -> str:
+    """Beside a running server we may lack the key, which only its proxy needs."""
     if not settings.database_url and not embedded.has_database(settings.data_dir):
         return f"There is none yet. `wakeful serve` will make it in {settings.data_dir}."
     own = settings.database_url and nullcontext(settings.database_url.get_secret_value())
@@ -117,7 +147,7 @@ async def _open_database(settings: Settings) -> str:
                 if await connection.fetchval(f"SHOW {setting}") == "off":
                     raise SetupError(f"{setting} is off, so a crash can lose acknowledged events. Turn it on.")
             version = await connection.fetchval("SHOW server_version")
-            is_set_up = await connection.fetchval("SELECT to_regclass('installation') IS NOT NULL")
+            is_set_up = reads_secrets and await connection.fetchval("SELECT to_regclass('installation') IS NOT NULL")
             installation_id = is_set_up and await connection.fetchval("SELECT id FROM installation")
             if await connection.fetchval("SELECT to_regclass('packs') IS NOT NULL"):
                 await BlobStore(packs_of(settings)).check_settings(connection)

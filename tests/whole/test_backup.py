@@ -53,6 +53,20 @@ def test_a_backup_of_a_running_server_resumes_with_its_files_and_secrets_and_lea
     assert [each.is_error for each in only("agent.tool_result", events)] == [False] * 3
 
 
+def test_a_backup_says_what_is_in_the_object_store_though_its_shell_lacks_that_setting(start, install, tmp_path):
+    (tmp_path / "store").mkdir()
+    wakeful = install(BLOB_URL=(tmp_path / "store").as_uri(), SANDBOX_POOL="0")
+
+    def warns(name):
+        status, output, _ = outcome(start("backup", tmp_path / name, WAKEFUL_DATA_DIR=str(wakeful.data_dir)))
+        assert status == 0
+        return "WAKEFUL_BLOB_URL" in output
+
+    assert not warns("before")
+    wakeful.client.execute(wakeful.create_session(), "bash", {"command": "echo kept > note"})
+    assert warns("after")
+
+
 def test_a_stopped_server_is_backed_up_and_nothing_is_overwritten_or_half_restored(start, install, tmp_path):
     wakeful, file, data = install(), tmp_path / "backup", tmp_path / "data"
     wakeful.services[0].stop()
