@@ -36,7 +36,7 @@ async def run(wakeful, count, steps, stagger):
     async def turn(number, session):
         await asyncio.sleep(stagger * number / count)
         results = await driver.turn(session, f"steps={steps} tool=get_events pause={MODEL_SECONDS} tag={session.id}")
-        assert [each.startswith("From the log, with") for each in results] == [True] * steps, results
+        assert [session.id in each for each in results] == [True] * steps, results
 
     async with Driver(wakeful, connections=2 * count) as driver:
         sessions, samples = await driver.open_many(count), []

@@ -52,7 +52,7 @@ def _stream(block: dict, delta: dict, stop_reason: str) -> bytes:
 _INPUTS = {
     "read": {"file_path": FILE_NAME},
     "bash": {"command": "echo hi"},
-    "get_events": {"before": 4},
+    "get_events": {"event": 2},  # the first message
     "write": {"file_path": "tree/7/150/7500.txt", "content": "Version NUMBER"},
 }
 _CALLS = {

@@ -34,7 +34,13 @@ class File(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
         return self.content if isinstance(self.content, list) else []
 
 
-decode = msgspec.json.Decoder(dict[str, File | None]).decode
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_file = msgspec.json.Decoder(File | None).decode
+
+
+def decode(manifest: bytes) -> dict[str, File | None]:
+    """Entry by entry, since a single call would keep the GIL, and so stop the event loop even from a thread."""
+    return {path: _decode_file(file) for path, file in _split(manifest).items()}
 
 
 def to_stored(manifest: bytes) -> bytes:
