@@ -3,7 +3,6 @@
 `scripts/bench proxy` runs it. docs/performance.md has the method.
 """
 
-import argparse
 import multiprocessing
 import os
 import socket
@@ -17,19 +16,19 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
+from benchmarks.rig import HERE, LAYOUTS, Options, parse_options
 from wakeful.testing import Installation
 from wakeful.testing.installation import free_port
 from wakeful_vault_proxy.authority import Authority, new_root
 
-HERE = Path(__file__).parent
 HOST, SECRET = "127.0.0.2", "sk-" + "0123456789abcdef" * 3
 
 # The size of a response, then the client's arguments.
 WORKLOADS = {
-    "1 KB, 1 connection": (1000, "1 2000 1"),
-    "1 KB, 16 connections": (1000, "16 250 1"),
-    "1 KB, a new connection each time": (1000, "4 1 50"),
-    "1 MB, 4 connections": (1_000_000, "4 50 1"),
+    "1 KB, 1 connection": (1000, (1, 2000, 1)),
+    "1 KB, 16 connections": (1000, (16, 250, 1)),
+    "1 KB, a new connection each time": (1000, (4, 1, 50)),
+    "1 MB, 4 connections": (1_000_000, (4, 50, 1)),
 }
 
 
@@ -68,7 +67,7 @@ def through_mitmproxy(mitmdump: str, folder: Path, stack: ExitStack):
     return lambda arguments: float(subprocess.check_output([*load, *arguments.split()], env=variables))
 
 
-def main(options: argparse.Namespace) -> None:
+def main(options: Options) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeful-bench-")))
         authority, listener = Authority(new_root()), stack.enter_context(socket.create_server((HOST, 0)))
@@ -80,17 +79,15 @@ def main(options: argparse.Namespace) -> None:
 
         proxies = {"mitmproxy": through_mitmproxy(options.mitmdump, folder, stack)}
         settings = {"EGRESS_ALLOW_PRIVATE": HOST, "EGRESS_CA_FILE": str(folder / "ca.pem")}
-        for name, processes in {
-            "Wakeful": [""],
-            "Wakeful, split": ["session", "sandbox", "vault-proxy", "harness"],
-        }.items():
+        for name, processes in LAYOUTS.items():
             proxies[name] = in_a_sandbox(
                 stack.enter_context(Installation("http://unused.invalid", processes, settings))
             )
 
         print("| Responses | Proxy | Requests per second | Times mitmproxy's |")
         print("|---|---|---|---|")
-        for workload, (size, shape) in WORKLOADS.items():
+        for workload, (size, (at_once, *counts)) in WORKLOADS.items():
+            shape = " ".join(map(str, (at_once, *map(options.scaled, counts))))
             rates = {name: [] for name in proxies}
             for _ in range(1 + options.rounds):
                 for name, measure in proxies.items():
@@ -102,7 +99,4 @@ def main(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mitmdump", required=True)
-    parser.add_argument("--rounds", type=int, default=5)
-    main(parser.parse_args())
+    main(parse_options(__doc__, mitmdump={"required": True}, rounds={"type": int, "default": 5}))
