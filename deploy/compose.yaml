@@ -3,7 +3,7 @@ name: wakeful
 
 x-container: &container
   image: ${WAKEFUL_IMAGE:-wakeful:0.1.0}
-  pull_policy: never  # It is built here, and a registry's image of that name would be someone else's.
+  pull_policy: never  # You build it (docs/deployment.md). A registry's image of that name is not ours.
   read_only: true
   cap_drop: [ALL]
   security_opt: [no-new-privileges]
@@ -30,7 +30,6 @@ x-service: &service
 services:
   secrets:
     <<: *container
-    build: {context: .., dockerfile: deploy/Dockerfile}
     user: "0"  # New volumes are root's.
     command: [generate-secrets, --folder, /secrets, --postgres-host, postgres]
     restart: "no"

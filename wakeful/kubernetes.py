@@ -52,10 +52,12 @@ class Objects:
             item["metadata"] for item in (await self._list({"labelSelector": label}, _METADATA_ONLY))["items"] or ()
         ]
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, metadata: Json, at_once: bool = False) -> None:
+        """Only that very object, and not a later one of its name. `at_once` does not wait for a pod's node."""
+        options = {"preconditions": {"uid": metadata["uid"]}, **({"gracePeriodSeconds": 0} if at_once else {})}
         with _outages():
-            response = await self._http.delete(f"{self._path}/{name}")
-        if response.status_code != 404:
+            response = await self._http.request("DELETE", f"{self._path}/{metadata['name']}", json=options)
+        if response.status_code not in (404, 409):
             _check(response)
 
     async def watch(self, name: str) -> AsyncGenerator[Json | None]:

@@ -19,7 +19,7 @@ class Installed:
             "KUBERNETES_IMAGE": IMAGE,
             "KUBERNETES_REQUEST_CPUS": "0.005",
             "KUBERNETES_REQUEST_MEMORY_MB": "16",
-            "SANDBOX_POOL": "0",
+            "SANDBOX_POOL": "1",
             "MODEL_BASE_URL": model.url,
             "EGRESS_ALLOW_PRIVATE": node.our_address,
             "EGRESS_CA_FILE": "/roots/ca.pem",

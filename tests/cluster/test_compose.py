@@ -55,7 +55,8 @@ def test_compose_serves_a_session_that_outlives_down_and_up(engine, services_ima
     ]
     assert not turn().data["is_error"]
     assert compose("exec", "-T", "harness", "bash", "-c", "id -u; ls /secrets").split() == ["10001", "internal-token"]
-    assert all(json.loads(line) for line in compose("logs", "--no-log-prefix", "session").splitlines())
+    lines = compose("logs", "--no-log-prefix", "session").splitlines()
+    assert {json.loads(line)["service"] for line in lines} == {"session"}
 
     compose("down")
     compose("up", "--detach", "--wait")

@@ -96,8 +96,11 @@ def test_each_secret_is_generated_once_and_given_only_to_those_who_need_it(clust
         name for name in SERVICES if any("projected" in each for each in cluster.pods(name)[0]["spec"]["volumes"])
     }
     assert with_token == {"sandbox"}
-    rights = cluster.kubectl("auth", "can-i", "--list", "--as=system:serviceaccount:wakeful:sandbox")
-    assert ("pods" in rights, "secrets" in rights) == (False, False)
+    for namespace, expected in {"wakeful": [], SANDBOXES: ["pods", "serviceaccounts"]}.items():
+        rights = cluster.kubectl(
+            "auth", "can-i", "--list", "-n", namespace, "--as=system:serviceaccount:wakeful:sandbox"
+        )
+        assert [line.split()[0] for line in rights.splitlines()[1:] if not line.startswith((" ", "self"))] == expected
 
     before = cluster.secret("encryption-key")
     cluster.apply()
@@ -134,7 +137,8 @@ def test_twenty_sessions_outlive_the_loss_of_every_kind_of_pod_and_a_rolling_res
             all_move_on()
             doomed = [cluster.pods(name)[0]["metadata"]["name"] for name in SERVICES]
             cluster.kubectl("delete", "pod", *doomed, "--grace-period=1", "--wait=false")
-            sandbox = cluster.node.pods(SANDBOXES)[0]["metadata"]["name"]
+            in_use = "--command=SELECT max(box) FROM hands WHERE holder IS NOT NULL"
+            sandbox = cluster.kubectl("exec", "postgres-0", "--", "psql", "-tA", in_use, "wakeful").strip()
             cluster.node.kubectl("delete", "pod", "--namespace", SANDBOXES, sandbox, "--wait=false")
             all_move_on()
             cluster.wait_until_ready()
@@ -173,7 +177,9 @@ def test_twenty_sessions_outlive_the_loss_of_every_kind_of_pod_and_a_rolling_res
 
     logs = cluster.logs()
     assert (secret in logs, cluster.api_key in logs, "Traceback" in logs) == (False, False, False)
-    assert all(json.loads(line) for line in cluster.kubectl("logs", "deployment/session").splitlines())
+    assert "Serving vault-proxy" in logs
+    lines = cluster.kubectl("logs", "deployment/session").splitlines()
+    assert {json.loads(line)["service"] for line in lines} == {"session"}
 
 
 def test_the_documented_backup_brings_back_a_session_with_its_files_and_its_credential(cluster):
@@ -191,6 +197,7 @@ def test_the_documented_backup_brings_back_a_session_with_its_files_and_its_cred
     cluster.node.kubectl("--namespace", SANDBOXES, "delete", "pod", "--all", "--wait=false")
     empty = ["--command=DROP DATABASE wakeful", "--command=CREATE DATABASE wakeful"]  # As in a new installation.
     cluster.kubectl("exec", "postgres-0", "--", "psql", *empty)
+    cluster.kubectl("patch", "secret", "encryption-key", '--patch={"stringData": {"WAKEFUL_ENCRYPTION_KEY": "new"}}')
     restore = ["pg_restore", "--clean", "--create", "--exit-on-error", "--dbname=postgres"]
     cluster.kubectl("exec", "--stdin", "postgres-0", "--", *restore, input=dump)
     cluster.kubectl("delete", "secret", "encryption-key")
@@ -210,3 +217,15 @@ def test_the_documented_backup_brings_back_a_session_with_its_files_and_its_cred
     (result,) = only("agent.tool_result", session.api.events.list(session.id))
     assert result.content[-1].text.endswith("kept\n")
     assert cluster.outside.requests[-1][2]["authorization"] == secret
+
+
+def test_doctor_passes_in_a_pod_and_names_the_policy_once_that_is_gone(cluster):
+    cluster.model.script = lambda _: DONE
+    report = cluster.kubectl("exec", "deployment/session", "--", "wakeful", "doctor", "--model=scripted")
+    assert ("FAILED" in report, "sandbox" in report.lower()) == (False, True)
+
+    cluster.node.kubectl("--namespace", SANDBOXES, "delete", "networkpolicy", "closed")
+    fields = session_fields(cluster, canary())
+    unpooled = {"wakeful": {"resources": {"cpus": 1}}}
+    cluster.official.beta.environments.update(fields["environment_id"], extra_body=unpooled)
+    assert "its pod can open connections" in Watched(cluster, **fields).bash(cluster, "true")

@@ -3,7 +3,7 @@
 import json
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -134,18 +134,30 @@ def test_system_packages_come_from_an_image_that_one_command_builds(site, owl_im
     assert "the image test.invalid/absent:1 cannot be run" in results[2]
 
 
-def test_a_pod_gets_the_operators_runtime_and_placement_and_says_why_it_waits(site, stack):
+def test_a_pod_gets_the_operators_placement_is_made_again_if_taken_away_and_says_why_it_waits(site, stack):
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "plain"}, "handler": "runc"}
     site.node.kubectl("apply", "-f", "-", input=json.dumps(runtime))
     settings = {"KUBERNETES_RUNTIME_CLASS": "plain", "KUBERNETES_SCHEDULING": '{"nodeSelector": {"pool": "spot"}}'}
-    wakeful = stack.enter_context(site.installation(SANDBOX_POOL="0", KUBERNETES_START_SECONDS="15", **settings))
+    wakeful = stack.enter_context(site.installation(SANDBOX_POOL="0", KUBERNETES_START_SECONDS="6", **settings))
     box = site.box(on=wakeful)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(box.bash, "echo placed")
-        eventually(lambda: site.boxes(wakeful))
-        (pod,) = site.node.pods(site.namespace, site.label(wakeful)["label"])
+        (pod,) = eventually(lambda: site.node.pods(site.namespace, site.label(wakeful)["label"]))
         assert (pod["spec"]["runtimeClassName"], pod["status"]["phase"]) == ("plain", "Pending")
-    assert "did not start in 15 s: 0/1 nodes are available" in waiting.result().text
+        site.node.api.delete(f"/api/v1/namespaces/{site.namespace}/pods/{pod['metadata']['name']}").raise_for_status()
+    assert "did not start in 6 s: 0/1 nodes are available" in waiting.result().text
+
+
+def test_a_call_waits_while_the_quota_is_full(site, model_server, node, stack):
+    cramped = KubernetesSite(model_server.url, site.outside, node, "cramped")
+    node.kubectl("create", "quota", "none", "--namespace=cramped", "--hard=pods=0")
+    eventually(lambda: node.get("/api/v1/namespaces/cramped/resourcequotas/none")["status"], pause=0.1)
+    box = cramped.box(on=stack.enter_context(cramped.installation(SANDBOX_POOL="0")))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(box.bash, "echo admitted")
+        assert not wait([waiting], timeout=2).done
+        node.kubectl("delete", "quota", "none", "--namespace=cramped")
+    assert waiting.result().text == "admitted\n"
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.sandbox.sites import Box
 from tests.support import box_of, eventually, only, sql
 from tests.vault.outside import API
 from wakeful import Conflict
+from wakeful.contracts.session import LEASE_SECONDS
 from wakeful.testing import Reply, call
 from wakeful_sandbox.hand.results import READ_ONLY_FOLDERS, SAVED_FOLDERS
 
@@ -281,3 +282,17 @@ def test_a_hand_that_can_no_longer_be_set_up_is_replaced(local_site, stack):
     eventually(lambda: box_of(box.wakeful, box.session_id) is None)
     result = box.bash("ls")
     assert (result.text, "its hand failed with IsADirectoryError" in result.notice) == ("kept\n", True)
+
+
+@pytest.mark.slow
+def test_the_first_service_back_from_an_outage_spares_the_boxes_of_one_that_is_a_little_later(local_site, stack):
+    wakeful = stack.enter_context(local_site.installation("session vault-proxy", "sandbox", "sandbox"))
+    session, _, later = (service.process for service in wakeful.services)
+    spares = eventually(lambda: len(boxes := local_site.boxes(wakeful)) == 4 and boxes)
+    for process in (session, later):
+        process.send_signal(signal.SIGSTOP)
+    time.sleep(LEASE_SECONDS + 1)
+    session.send_signal(signal.SIGCONT)
+    time.sleep(3)
+    assert local_site.boxes(wakeful) == spares
+    eventually(lambda: len(local_site.boxes(wakeful)) == 2)  # It does not come back after all.

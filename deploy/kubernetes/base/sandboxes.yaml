@@ -23,6 +23,7 @@ kind: Role
 metadata: {name: sandbox, namespace: wakeful-sandboxes}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [default], verbs: [get]}  # The pods' owner.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 
 from wakeful.contracts.hands import Hand, Origin
+from wakeful.contracts.session import LEASE_SECONDS
 from wakeful.errors import InvalidRequest, LeaseLost, Unavailable, WakefulError
 from wakeful.tasks import cancel_all, in_background, start_in, until_available
 from wakeful.telemetry import logs, tracing
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 4
 _SHUTDOWN_SECONDS = 45
+_SECONDS_TO_RETURN = 5
 
 
 class Attachments:
@@ -35,6 +37,7 @@ class Attachments:
         self._attached: dict[str, Attachment] = {}
         self._attaching: dict[str, asyncio.Task[Attachment | None]] = {}
         self._silent_since: dict[str, float] = {}
+        self._counted_at = self._in_touch_since = time.monotonic()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def ready(self, hand_id: str) -> Attachment | None:
@@ -60,12 +63,14 @@ class Attachments:
             listed = await backend.boxes()
             ours = set(self._boxes.unassigned)  # Before the census, since a box goes from here to there.
             census = await self._peers.sessions.census(self._boxes.service_id, listed)
+            is_settled = self._has_been_in_touch()
             for hand_id in census.hands.values():
                 if not self.ready(hand_id):
                     self.begin(hand_id, provision=False)
             others = set(census.services) - {self._boxes.service_id}
             for box_id in set(listed) - ours - census.hands.keys():
-                if self._boxes.maker_of(box_id) not in others:
+                maker = self._boxes.maker_of(box_id)
+                if maker == self._boxes.service_id or (is_settled and maker not in others):
                     await backend.destroy(box_id)
 
     async def release_all(self) -> None:
@@ -96,6 +101,14 @@ class Attachments:
             self._attaching[hand_id] = asyncio.create_task(self._attach(hand_id, provision))
             self._attaching[hand_id].add_done_callback(finish)
         return self._attaching[hand_id]
+
+    def _has_been_in_touch(self) -> bool:
+        """After an outage the other services look dead too, until each has had the time to beat again."""
+        now = time.monotonic()
+        if now - self._counted_at > LEASE_SECONDS:
+            self._in_touch_since = now
+        self._counted_at = now
+        return now - self._in_touch_since > _SECONDS_TO_RETURN
 
     async def _attach(self, hand_id: str, provision: bool) -> Attachment | None:
         cause = "other services kept replacing it"

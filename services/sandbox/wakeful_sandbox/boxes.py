@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from wakeful.errors import Unavailable
 from wakeful.settings import Settings
-from wakeful.tasks import cancel_all, start_in, until_available
+from wakeful.tasks import cancel_all, start_in
 from wakeful_sandbox import instruments
 from wakeful_sandbox.backends import Backend, BoxFailed, Limits
 from wakeful_sandbox.link import Link, first_dial
@@ -23,6 +23,7 @@ from wakeful_sandbox.link import Link, first_dial
 logger = logging.getLogger(__name__)
 
 _MAX_POOLED_KINDS = 8
+_RETRY_AFTER_SECONDS = 60
 _REFILL_AFTER_SECONDS = 0.3  # Starting a box would slow the first calls in the one that was just taken.
 
 
@@ -35,8 +36,8 @@ class Kind(NamedTuple):
 @dataclass
 class _Pool:
     is_permanent: bool = False
-    has_failed: bool = False
     taken_at: float = 0
+    refill_at: float = 0
     starting: set[asyncio.Task[None]] = field(default_factory=set)
     spares: deque[Link] = field(default_factory=deque)
 
@@ -69,6 +70,7 @@ class Boxes:
         instruments.POOL_REQUESTS.count("hit" if pool.spares else "miss")
         link = pool.spares.popleft() if pool.spares else await self._start(kind)
         pool.taken_at = time.monotonic()
+        pool.refill_at = pool.taken_at + _REFILL_AFTER_SECONDS
         self._pools[kind] = self._pools.pop(kind, pool)  # The most recently used come last.
         try:
             yield link
@@ -85,10 +87,10 @@ class Boxes:
         now = time.monotonic()
         for kind, pool in list(self._pools.items()):
             is_stale = now - pool.taken_at > self._settings.sandbox_idle_seconds or len(self._pools) > _MAX_POOLED_KINDS
-            if pool.has_failed or (is_stale and not pool.is_permanent):
+            if is_stale and not pool.is_permanent:
                 if not pool.starting:
                     self._drain(kind)
-            elif now - pool.taken_at > _REFILL_AFTER_SECONDS:
+            elif now > pool.refill_at:
                 self._drop_dead(pool)
                 for _ in range(self._settings.sandbox_pool - len(pool.spares) - len(pool.starting)):
                     start_in(pool.starting, self._add_spare(kind, pool))
@@ -100,10 +102,10 @@ class Boxes:
 
     async def _add_spare(self, kind: Kind, pool: _Pool) -> None:
         try:
-            pool.spares.append(await until_available(lambda: self._start(kind), warn_after=0))
-        except BoxFailed as failure:  # The next session to ask gets the reason.
+            pool.spares.append(await self._start(kind))
+        except (BoxFailed, Unavailable) as failure:  # The next session to ask gets the reason.
             logger.warning("The warm pool cannot start a sandbox: %s", failure)
-            pool.has_failed = True
+            pool.refill_at = time.monotonic() + _RETRY_AFTER_SECONDS
 
     def _drop_dead(self, pool: _Pool) -> None:
         for link in [link for link in pool.spares if link.wire.closed]:

@@ -96,9 +96,10 @@ class Hands:
         return await file_store.page_of(self.blobs, self.database, _TEMPLATE + name, page)
 
     async def prune_templates(self) -> None:
-        keys = dict(map(tuple, await self.database.fetch(SQL["templates"])))
-        wanted = set(await self.wanted_recipes(list(keys.values())))
-        await self.database.fetch(SQL["remove_templates"], [id for id, key in keys.items() if key not in wanted])
+        templates = await self.database.fetch(SQL["templates"])
+        wanted = set(await self.wanted_recipes([row["recipe_key"] for row in templates]))
+        unused = [row["id"] for row in templates if row["is_superseded"] or row["recipe_key"] not in wanted]
+        await self.database.fetch(SQL["remove_templates"], unused)
 
     async def store_blobs(self, hand_id: str, blobs: list[Blob]) -> None:
         if workspace := await self.database.fetchval(SQL["workspace_of_hand"], hand_id):

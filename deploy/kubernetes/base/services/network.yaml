@@ -24,13 +24,11 @@ spec:
         - namespaceSelector: {matchLabels: {wakeful.monitoring: "true"}}  # For /metrics. Calls need the token.
       ports: [{port: 8421}]
 ---
-# New sandboxes try this port, and must fail. It is open on this side, so that only their own policy can stop them.
+# New sandboxes try this port, and must fail. It is open to all on this side, so only their own policy can stop them.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: probe}
 spec:
   podSelector: {matchLabels: {app.kubernetes.io/name: sandbox}}
   ingress:
-    - from:
-        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: wakeful-sandboxes}}
-      ports: [{port: 8422}]
+    - ports: [{port: 8422}]  # It is WAKEFUL_KUBERNETES_PROBE_PORT, and answers nothing.

@@ -3,7 +3,9 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: generate-secrets}
 spec:
-  ttlSecondsAfterFinished: 0  # A Job cannot be changed, so the next `kubectl apply` must not find it.
+  # A Job cannot be changed, so the next `kubectl apply` must not find it, even if its image was wrong.
+  activeDeadlineSeconds: 300
+  ttlSecondsAfterFinished: 0
   template:
     spec:
       restartPolicy: OnFailure

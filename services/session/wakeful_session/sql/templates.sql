@@ -8,7 +8,10 @@ SELECT $2, workspace, convert_to(recipe_key, 'UTF8'), 'template', $3, now() FROM
 ON CONFLICT DO NOTHING;
 
 -- name: templates
-SELECT id, convert_from(document, 'UTF8') AS recipe_key FROM files WHERE id LIKE 'template-%';
+-- A recipe gets another with each new default image. Replicas that still have the old image get a day.
+SELECT id, convert_from(document, 'UTF8') AS recipe_key,
+    lead(created_at) OVER (PARTITION BY document ORDER BY created_at) < now() - interval '1 day' AS is_superseded
+FROM files WHERE id LIKE 'template-%';
 
 -- name: remove_templates
 DELETE FROM files WHERE id = ANY ($1::text[]);

@@ -26,6 +26,7 @@ from wakeful_sandbox.hand.results import ADDRESS, KEY_VARIABLE
 
 _REACH_SECONDS = 30
 _END_SECONDS = 10
+_PAUSE_SECONDS = 1
 _UNPACK = ["tar", "-xpf", "-", "--no-same-owner", "-C"]
 _PACK = ["bash", "-c", f"cd {VOLUME} && tar -cf - *"]
 
@@ -36,6 +37,7 @@ class KubernetesBackend(Backend):
             raise SetupError("Set WAKEFUL_KUBERNETES_IMAGE to the sandbox image, which `wakeful build-image` makes.")
         self._default_image = self.settings.kubernetes_image
         self._pods = Objects("pods", self.settings.kubernetes_namespace)
+        self._accounts = Objects("serviceaccounts", self.settings.kubernetes_namespace)
         self._trust = Trust(self.settings.ensure_secret("internal_token"))
         self._lockdown = Lockdown(self.settings)
         self._doors: dict[str, Door] = {}
@@ -51,6 +53,7 @@ class KubernetesBackend(Backend):
     async def stop(self) -> None:
         self._lockdown.close()
         await self._pods.close()
+        await self._accounts.close()
 
     async def check(self, recipe: Recipe) -> list[Json]:
         if recipe.image:
@@ -66,14 +69,17 @@ class KubernetesBackend(Backend):
         if not recipe.key:
             return image
         archive = hashlib.sha256(f"{recipe.key} {image} {pods.lay_out()}".encode()).hexdigest()[:32]
+        # Only one pod can have this name, so replicas take turns, and all but the first find the work done.
+        name = f"preparing-{hashlib.sha256(f'{self.installation_id} {archive}'.encode()).hexdigest()[:32]}"
         while not await self.shelf.has(archive):
+            if await self._is_taken(name):
+                await asyncio.sleep(_PAUSE_SECONDS)
+                continue
             async with workshop.box() as box_id:
-                # Only one pod can have this name, so replicas take turns, and all but the first find the work done.
-                self._pod_names[box_id] = f"preparing-{self.installation_id.lower().replace('_', '-')}-{archive}"
-                if not await self._create(box_id, image, workshop.limits, prepares=True):
-                    del self._pod_names[box_id]
-                    await asyncio.sleep(0.5)
-                elif not await self.shelf.has(archive):
+                self._pod_names[box_id] = name
+                if await self._create(box_id, image, workshop.limits, prepares=True) and not await self.shelf.has(
+                    archive
+                ):
                     await self._install(box_id, image, recipe, archive, workshop)
         return f"{image} {archive}"
 
@@ -91,7 +97,8 @@ class KubernetesBackend(Backend):
             done, _ = await asyncio.wait((following, furnishing), return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except ConnectionError as error:
-            raise BoxFailed(await self.why_gone(box_id) or f"its pod stopped answering ({error})") from None
+            pod = await self._pod(box_id)
+            raise _failure(pod, pods.why_gone(pod) or f"its pod stopped answering ({error})") from None
         finally:
             await cancel_all((following, furnishing))
 
@@ -126,12 +133,19 @@ class KubernetesBackend(Backend):
     async def destroy(self, box_id: str) -> None:
         """Without its porter a box has no way in or out, so we need not wait for its node, which may be gone."""
         if pod := await self._pod(box_id):
-            await self._pods.delete(pod["metadata"]["name"])
+            await self._pods.delete(pod["metadata"])
             with suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(_END_SECONDS):
                     await self._door_of(box_id, pod).ask({"op": "end"})
         self._doors.pop(box_id, None)
         self._pod_names.pop(box_id, None)
+
+    async def _is_taken(self, name: str) -> bool:
+        """Asked first, since a quota is charged even for a pod that is refused for its name."""
+        pod = await self._pods.get(name)
+        if pod and "deletionTimestamp" in pod["metadata"]:  # On a node that is gone, it would stay so.
+            await self._pods.delete(pod["metadata"], at_once=True)
+        return pod is not None
 
     async def _create(self, box_id: str, template: str, limits: Limits, prepares: bool) -> bool:
         image, _, archive = template.partition(" ")
@@ -140,17 +154,19 @@ class KubernetesBackend(Backend):
             porter.IDENTITY_VARIABLE: self._trust.identity_of(box_id),
         }
         lays_out = image != self._default_image and not archive
-        pod = {
-            "metadata": {
+        try:
+            metadata = {
                 "name": self._name(box_id),
                 "labels": {INSTALLATION_LABEL: self.installation_id, BOX_LABEL: box_id},
-            },
-            "spec": pods.spec(self.settings, image, limits, certificates, lays_out, prepares),
-        }
-        try:
-            return await self._pods.create(pod)
+                "ownerReferences": [pods.owned_by(await self._accounts.get("default"))],
+            }
+            spec = pods.spec(self.settings, image, limits, certificates, lays_out, prepares)
+            return await self._pods.create({"metadata": metadata, "spec": spec})
         except Refused as refusal:
-            raise BoxFailed(refusal.message) from None
+            if "exceeded quota" not in refusal.message:
+                raise BoxFailed(refusal.message) from None
+            await asyncio.sleep(_PAUSE_SECONDS)  # The call waits for room, as it would for any outage.
+            raise
 
     async def _follow(self, box_id: str, address: asyncio.Future[str]) -> None:
         """Ends only by raising `BoxFailed` or `Unavailable`."""
@@ -159,7 +175,7 @@ class KubernetesBackend(Backend):
             async with asyncio.timeout(patience), aclosing(self._pods.watch(self._name(box_id))) as changes:
                 async for pod in changes:
                     if (cause := pods.why_gone(pod)) or not pod:
-                        raise BoxFailed(cause)
+                        raise _failure(pod, cause)
                     waits_for = pods.why_waiting(pod)
                     if (host := pods.address(pod)) and not address.done():
                         address.set_result(host)
@@ -213,6 +229,11 @@ class KubernetesBackend(Backend):
         if not (host := pods.address(pod)):
             raise ConnectionRefusedError
         return Door(box_id, host, self._trust.as_client)
+
+
+def _failure(pod: Json | None, cause: str | None) -> Exception:
+    """If the cluster took the pod away, another will do."""
+    return Unavailable(f"A sandbox was lost as it started: {cause}.") if pods.why_removed(pod) else BoxFailed(cause)
 
 
 async def _until_reachable(door: Door) -> None:

@@ -1,7 +1,9 @@
 """The service's side of a pod's porter. Its methods raise `ConnectionError` when that is not there."""
 
 import asyncio
+import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -25,9 +27,12 @@ class Door:
     async def join(self, wire: asyncio.Protocol) -> None:
         with _as_connection_errors():
             async with asyncio.timeout(_CONNECT_SECONDS):
-                await asyncio.get_running_loop().create_connection(
+                transport, _ = await asyncio.get_running_loop().create_connection(
                     lambda: wire, self.host, porter.WIRE_PORT, ssl=self.tls, server_hostname=self.box_id
                 )
+            if sys.platform == "linux":  # A node that vanishes closes nothing, and Linux would wait 15 minutes.
+                connection = transport.get_extra_info("socket")
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_SECONDS * 1000)
 
     async def our_address(self) -> str:
         """The one from which we reach the pod."""

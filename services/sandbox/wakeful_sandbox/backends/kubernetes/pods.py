@@ -10,7 +10,7 @@ import shlex
 
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
-from wakeful_sandbox.backends import Limits, cause_of_exit, program
+from wakeful_sandbox.backends import BoxFailed, Limits, cause_of_exit, program
 from wakeful_sandbox.backends.kubernetes import porter
 from wakeful_sandbox.hand.results import MEMORY, PACKAGES, READ_ONLY_FOLDERS, SAVED_FOLDERS, SCRATCH
 
@@ -99,7 +99,16 @@ def spec(
     }
 
 
-def why_gone(pod: Json | None) -> str | None:
+def owned_by(account: Json | None) -> Json:
+    """Some network plugins pass over a pod that has no owner, and `kubectl drain` balks at it."""
+    if not account:
+        raise BoxFailed("its namespace, or the service account `default` in it, does not exist")
+    names = {name: account["metadata"][name] for name in ("name", "uid")}
+    return {"apiVersion": "v1", "kind": "ServiceAccount", "controller": True, **names}
+
+
+def why_removed(pod: Json | None) -> str | None:
+    """If that was the cluster's doing."""
     if not pod:
         return "its pod is gone"
     status = pod["status"]
@@ -110,6 +119,12 @@ def why_gone(pod: Json | None) -> str | None:
         return "its pod was deleted"
     if status.get("phase") == "Failed" and "reason" in status:
         return f"its node ended its pod ({status.get('message', status['reason']).rstrip('. ')})"
+    return None
+
+
+def why_gone(pod: Json | None) -> str | None:
+    if (cause := why_removed(pod)) or not pod:
+        return cause
     for container in _containers(pod):
         waiting, ended = (container["state"].get(state, {}) for state in ("waiting", "terminated"))
         if waiting.get("reason") in _HOPELESS:

@@ -22,8 +22,8 @@ BOOT_ADDRESS = "\0wakeful-boot"
 IDENTITY_VARIABLE, AUTHORITY_VARIABLE = "IDENTITY", "AUTHORITY"
 CHUNK_BYTES = 2**18
 
-_PROBE_SECONDS = 0.3
-_PROBE_ATTEMPTS = 3  # One lost packet must not pass for a lock.
+_PROBE_SECONDS = 0.25
+_PROBE_ATTEMPTS = 2  # One lost packet or one stall must not pass for a lock.
 
 Json = dict[str, Any]
 Reader = asyncio.StreamReader
@@ -67,14 +67,12 @@ class Porter:
             await send(writer, json.dumps(answer).encode())
 
     async def probe(self, request: Json, _: Reader, writer: Writer) -> Json:
-        async def connects() -> bool:
+        is_open = False
+        for _attempt in range(_PROBE_ATTEMPTS):
             with suppress(OSError, asyncio.TimeoutError):
                 connecting = asyncio.open_connection(request["host"], request["port"])
                 (await asyncio.wait_for(connecting, _PROBE_SECONDS))[1].close()
-                return True
-            return False
-
-        is_open = any(await asyncio.gather(*(connects() for _ in range(_PROBE_ATTEMPTS))))
+                is_open = True
         return {"is_open": is_open, "caller": writer.get_extra_info("peername")[0]}
 
     async def run(self, request: Json, reader: Reader, writer: Writer) -> Json:
