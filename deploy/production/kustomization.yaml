@@ -12,6 +12,7 @@ configMapGenerator:
     literals:
       - WAKEFUL_KUBERNETES_IMAGE=registry.example.com/wakeful-sandbox:0.1.0
       - WAKEFUL_BLOB_URL=s3://example-bucket/wakeful
+      - WAKEFUL_PREVIEW_DOMAIN=preview.example.net
       - WAKEFUL_HASHICORP_URL=https://vault.example.com:8200
       - WAKEFUL_HASHICORP_KUBERNETES_ROLE=wakeful
 patches:

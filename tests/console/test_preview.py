@@ -1,14 +1,20 @@
 import json
 import re
+import socket
+from itertools import islice
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from playwright.sync_api import expect
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
+from tests.console.test_sign_in import signed_in
 from tests.support import database_url
 from wakeful.errors import InvalidRequest
 from wakeful.settings import Settings
+from wakeful_session.api.caller import BETA
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +38,7 @@ class Echo(BaseHTTPRequestHandler):
         seen = json.dumps({"path": self.path, "body": body} | {name: self.headers[name] for name in ("cookie", "host")})
         self.send_response(200)
         self.send_header("set-cookie", "own=1; Domain=localhost")
+        self.send_header("cdn-cache-control", "max-age=600")
         self.send_header("content-type", "text/html")
         self.send_header("content-length", len(seen))
         self.end_headers()
@@ -79,12 +86,52 @@ def test_a_preview_has_its_own_origin_and_its_own_authorisation(console):
     own = {"host": host, "cookie": f"wakeful_preview={cookie['value']}"}
     changes = [{}, {"cookie": ""}, {"host": host.replace("p8000", "p8001")}, {"origin": "http://other.localhost"}]
     assert [httpx.get(url, headers=own | each).status_code for each in changes] == [200, 401, 401, 403]
-    assert httpx.get(url, headers=own).headers["set-cookie"] == "own=1"
+    returned = httpx.get(url, headers=own).headers
+    assert (returned["set-cookie"], returned.get("cdn-cache-control")) == ("own=1", None)
     entrance = urlsplit(page.get_by_role("link", name="open it here").get_attribute("href"))
     assert httpx.get(f"{url}{entrance.path}?{entrance.query}", headers={"host": host}).status_code == 401
     console.press("Sign out")
     expect(page.get_by_label("API key")).to_be_visible()
     assert httpx.get(url, headers=own).status_code == 401
+
+
+def enter(console, http):
+    """Starts the app in a new session. Returns that session's route, and the headers that its preview admits."""
+    session_id = console.session()
+    console.client.execute(session_id, "write", {"file_path": "app.py", "content": APP})
+    console.client.execute(session_id, "bash", {"command": INIT})
+    link = urlsplit(http.post(f"/v1/sessions/{session_id}/previews", json={"port": 8000}).json()["url"])
+    entered = httpx.get(f"{console.wakeful.url}{link.path}?{link.query}", headers={"host": link.netloc})
+    return f"/v1/sessions/{session_id}", {
+        "host": link.netloc,
+        "cookie": entered.headers["set-cookie"].partition(";")[0],
+    }
+
+
+@pytest.mark.parametrize("ending", ["sign-out", "revocation"])
+def test_streams_and_preview_sockets_end_with_their_sign_in(console, stack, ending):
+    http = signed_in(console.wakeful.url, stack, {"x-api-key": console.key["key"]})
+    route, own = enter(console, http)
+    connection = stack.enter_context(socket.create_connection(("127.0.0.1", http.base_url.port)))
+    app = stack.enter_context(connect(f"ws://{own.pop('host')}/", sock=connection, additional_headers=own))
+    assert app.recv(30) == "Hello"
+    hosted = {"anthropic-version": "2023-06-01", "anthropic-beta": BETA}
+    stream = stack.enter_context(http.stream("GET", f"{route}/events/stream", headers=hosted, timeout=30))
+    if ending == "sign-out":
+        http.post("/console/sign-out").raise_for_status()
+    else:
+        console.operator.request("POST", f"/v1/wakeful/keys/{console.key['id']}/revoke")
+    with pytest.raises(ConnectionClosed):
+        app.recv(30)
+    assert list(islice(filter(None, stream.iter_lines()), 2)) == [": connected"]  # An open one is kept alive.
+
+
+def test_a_preview_cannot_use_up_the_requests_of_its_workspace(console, stack):
+    http = signed_in(console.wakeful.url, stack, {"x-api-key": console.key["key"]})
+    route, own = enter(console, http)
+    console.operator.request("POST", f"/v1/wakeful/workspaces/{console.workspace['id']}", {"requests_per_minute": 2})
+    assert [httpx.get(console.wakeful.url, headers=own).status_code for _ in range(3)] == [200, 200, 429]
+    assert http.get(f"{route}/log").status_code == 200
 
 
 def test_away_from_localhost_a_preview_needs_its_domain(wakeful, http, install):
@@ -97,6 +144,7 @@ def test_away_from_localhost_a_preview_needs_its_domain(wakeful, http, install):
     wakeful.client.execute(session_id, "bash", {"command": INIT})
     replica = install(
         "session",
+        LOG_FORMAT="json",
         PREVIEW_DOMAIN="*.Preview.example",
         DATABASE_URL=database_url(wakeful),
         API_KEY=wakeful.api_key,
@@ -111,5 +159,7 @@ def test_away_from_localhost_a_preview_needs_its_domain(wakeful, http, install):
     assert cookie.endswith("; Secure")
     proxied["cookie"] = f"{cookie.partition(';')[0]}; wakeful_console_=half; own=2"
     assert httpx.get(replica.url, headers=proxied).json()["cookie"] == "own=2"
+    log = replica.services[0].log.read_text()
+    assert ("Serving" in log, "link=" in log) == (True, False)  # Neither the console's link nor the preview's.
     with pytest.raises(ValueError, match="no scheme"):
         Settings(preview_domain="https://preview.example")

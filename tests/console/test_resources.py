@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import LOOKUP
+from tests.support import LOOKUP, message
 from wakeful.testing import Reply
 from wakeful.toolset import TOOLSET
 
@@ -33,7 +33,8 @@ def test_a_newcomer_on_a_phone_gets_to_a_first_session(console):
 
 def test_an_agent_is_edited_without_losing_a_field_and_its_versions_compared(console):
     tools = [{"type": TOOLSET, "configs": [{"name": "web_fetch", "allowed_domains": ["docs.example"]}]}, LOOKUP]
-    fields = {"model": {"id": "m", "effort": "high"}, "metadata": {"a": "b"}, "wakeful": {"tools": ["wait"]}}
+    model = {"id": "m", "effort": "high", "inference_geo": "us", "speed": "fast"}
+    fields = {"model": model, "metadata": {"a": "b"}, "wakeful": {"tools": ["wait"]}}
     route = f"agents/{console.make('agents', name='Owl', system='Be brief.', tools=tools, **fields)}"
     before, page = console.read(route), console.open(route)
     console.press("Edit")
@@ -41,12 +42,17 @@ def test_an_agent_is_edited_without_losing_a_field_and_its_versions_compared(con
     expect(page.locator(".change .line")).to_have_text(["-Be brief.", "+Be kind."])
     after = console.read(route)
     assert {name for name in after if after[name] != before[name]} == {"system", "version", "updated_at"}
+    console.press("Edit")
+    page.get_by_role("combobox", name="Model").fill("n")
+    console.submit("Save as a new version")
+    expect(page.locator(".change")).to_contain_text("model", ignore_case=True)
+    assert console.read(route)["model"] == before["model"] | {"id": "n"}
 
     console.expected_statuses = {409}
     console.press("Edit")
     console.make(route, description="Changed meanwhile")
     console.submit("Save as a new version", System_prompt="Be quick.")
-    expect(page.get_by_role("alert")).to_contain_text("at version 3")
+    expect(page.get_by_role("alert")).to_contain_text("at version 4")
     expect(page.get_by_role("textbox", name="System prompt")).to_have_value("Be quick.")
 
 
@@ -76,6 +82,18 @@ def test_an_environment_an_agent_and_a_deployment_of_them_are_made_and_run(conso
     assert (console.read(route)["status"], console.read(route)["schedule"]["expression"]) == ("paused", "0 9 29 2 *")
     console.press("Run now")
     expect(page.get_by_role("article").last).to_contain_text("The report.")
+
+
+def test_editing_a_deployment_does_not_move_it_out_of_an_archived_environment(console):
+    environment, _ = (console.make("environments", name=name) for name in ("Old", "Other"))
+    agent = console.make("agents", name="Owl", model="scripted")
+    made = console.make(
+        "deployments", name="Daily", agent=agent, environment_id=environment, initial_events=[message("Go")]
+    )
+    console.make(f"environments/{environment}/archive")
+    page = console.open(f"deployments/{made}")
+    console.press("Edit")
+    expect(page.get_by_role("combobox", name="Environment")).to_have_value(environment)
 
 
 def test_a_vault_takes_a_secret_and_a_store_a_memory(console):

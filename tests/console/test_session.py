@@ -111,6 +111,34 @@ def test_the_fleet_leads_to_calls_that_are_approved_denied_and_answered(console)
     assert ("Not that folder" in told[1], told[2]) == (True, "A bird")
 
 
+def test_an_approval_shows_every_character(console):
+    shown = {
+        "echo a \\␍ rm b<U+00A0># c<U+200D>": call("bash", command="echo a \\\r\nrm b\xa0# c\u200d"),
+        "-# off␊+# off": call("edit", file_path="a", old_string="# off\n", new_string="# off"),
+        '"content": ""': call("write", file_path="b", content=""),
+        "Read to its end": call("bash", command="ls" + "\n" * 60 + "rm c"),
+    }
+    page = console.open(f"sessions/{console.session([Reply(*shown.values())], 'Go', tools=[ASKING_TOOLSET])}")
+    expect(page.locator(".request")).to_contain_text(list(shown))
+
+
+def test_a_failed_jump_leaves_the_transcript_whole(console):
+    session_id = console.session([Reply("First."), DONE, DONE], "One")
+    page = console.open(f"sessions/{session_id}")
+    expect(page.get_by_role("article").last).to_contain_text("First.")
+    console.expected_statuses = {529}
+
+    def fail_the_old_reply(route):
+        route.fulfill(status=529, body="{}") if "First." in route.request.post_data else route.continue_()
+
+    page.route("**/console/markdown", fail_the_old_reply)
+    page.get_by_label("Message").fill("Two")
+    with page.expect_response(lambda response: response.status == 529):
+        console.press("Send")
+    console.client.emit_event(session_id, message("Three"))
+    expect(page.locator(".said")).to_have_text(["One", "Two", "Three"])
+
+
 def test_files_are_seen_compared_and_forked_as_of_an_event(console):
     edit = call("edit", file_path="plan.txt", old_string="first", new_string="second")
     script = [Reply(call("write", file_path="plan.txt", content="The\nfirst\ndraft\n")), Reply(edit), DONE]

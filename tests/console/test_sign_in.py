@@ -1,5 +1,7 @@
+import asyncio
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -9,7 +11,9 @@ from playwright.sync_api import expect
 from tests.console.browsing import link_to
 from tests.support import database_url, eventually
 from wakeful.errors import InvalidRequest
+from wakeful.settings import Settings
 from wakeful.testing import Reply
+from wakeful_cli.serve import _console_line
 
 pytestmark = pytest.mark.slow
 
@@ -165,3 +169,25 @@ def test_the_link_that_one_replica_prints_signs_in_on_all(wakeful, install, stac
     for over_https in ({"x-forwarded-proto": "https"}, {"origin": "https://wakeful.example"}):
         answer = httpx.post(f"{replica.url}/console/sign-in", headers={"x-api-key": wakeful.api_key} | over_https)
         assert "; Secure" in answer.headers["set-cookie"]
+
+
+def test_no_link_is_printed_off_loopback(wakeful):
+    def line(host):
+        with ThreadPoolExecutor() as pool:  # Playwright may have this thread's event loop.
+            return pool.submit(
+                asyncio.run, _console_line(wakeful.url, host, Settings(api_key=wakeful.api_key))
+            ).result()
+
+    assert ["#link=" in line(host) for host in ("127.0.0.1", "0.0.0.0", "::")] == [True, False, False]
+
+
+def test_a_link_does_not_replace_the_sign_in_of_another_key(console, stack):
+    def follow(link):
+        return http.post("/console/sign-in/link", headers={"x-wakeful-link": link.partition("#link=")[2]})
+
+    http = signed_in(console.wakeful.url, stack, {"x-api-key": console.key["key"]})
+    http.headers["x-wakeful-proof"] = follow(link_to(console.client)).json()["proof"]
+    other = link_to(console.client_of(console.new_key("member")))
+    assert (follow(other).status_code, http.get("/v1/me").json()["role"]) == (403, "admin")
+    console.operator.request("POST", f"/v1/wakeful/keys/{console.key['id']}/revoke")
+    assert follow(other).status_code == 200

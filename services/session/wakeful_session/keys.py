@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from asyncpg import Record
@@ -22,8 +22,8 @@ def sha256(key: str) -> bytes:
 class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._streams: dict[Callable[[], object], bytes] = {}
-        self._allowances: dict[int, tuple[float, float]] = {}  # by workspace: requests left, and when that was so
+        self._streams: dict[Callable[[], object], tuple[bytes, bytes | None]] = {}
+        self._allowances: dict[Hashable, tuple[float, float]] = {}  # requests left, and when that was so
 
     async def install_operator_key(self, key: str) -> None:
         """The key that it replaces stops working."""
@@ -61,19 +61,22 @@ class Keys:
             workspace_id,
         )
 
-    def count_request(self, workspace: int, per_minute: int) -> None:
+    def count_request(self, bucket: Hashable, per_minute: int) -> None:
         """A token bucket, on this replica, that holds one minute's requests."""
         now = time.monotonic()
-        left, since = self._allowances.get(workspace, (per_minute, now))
+        left, since = self._allowances.get(bucket, (per_minute, now))
         left = min(per_minute, left + (now - since) * per_minute / 60)
         if left < 1:
             wait = math.ceil((1 - left) * 60 / per_minute)
             raise RateLimited(f"This workspace may make {per_minute} requests a minute.", retry_after=wait)
-        self._allowances[workspace] = left - 1, now
+        self._allowances[bucket] = left - 1, now
 
     @contextmanager
-    def watching(self, key_sha256: bytes, end_stream: Callable[[], object]) -> Iterator[None]:
-        self._streams[end_stream] = key_sha256
+    def watching(
+        self, key_sha256: bytes, end_stream: Callable[[], object], pass_sha256: bytes | None = None
+    ) -> Iterator[None]:
+        """A browser's stream also ends with the pass that it holds in place of the key."""
+        self._streams[end_stream] = key_sha256, pass_sha256
         try:
             yield
         finally:
@@ -87,7 +90,11 @@ class Keys:
         return {row[0] for row in await self._database.fetch(query, list(hashes))}
 
     async def end_revoked_streams(self) -> None:
-        if in_use := set(self._streams.values()):
-            revoked = in_use - await self.that_may_stream(in_use)
-            for end_stream in [each for each, key in self._streams.items() if key in revoked]:
-                end_stream()
+        keys = {key for key, _ in self._streams.values()}
+        passes = {held for _, held in self._streams.values() if held}
+        ended = keys and keys - await self.that_may_stream(keys)
+        if passes:
+            query = "SELECT sha256 FROM console_passes WHERE sha256 = ANY ($1::bytea[]) AND expires_at > now()"
+            ended |= passes - {row[0] for row in await self._database.fetch(query, list(passes))}
+        for end_stream in [each for each, hashes in self._streams.items() if ended.intersection(hashes)]:
+            end_stream()

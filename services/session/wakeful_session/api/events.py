@@ -25,6 +25,7 @@ from wakeful_session.api.caller import Caller, HostedRoute, json_response
 from wakeful_session.api.event_models import MAX_EVENTS_PER_REQUEST, ClientEvent
 from wakeful_session.api.fields import Body
 from wakeful_session.api.resources import SESSIONS
+from wakeful_session.console import browsers
 from wakeful_session.feed import Follower
 from wakeful_session.queries import SQL
 
@@ -130,9 +131,10 @@ class _EventStream(Response):
             (b"x-accel-buffering", b"no"),
         ]
         clock = asyncio.get_running_loop().time
+        sign_in = browsers.sign_in_of(self._caller.request)
         with (
             self._following as follower,
-            self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down),
+            self._caller.sessions.keys.watching(self._caller.key["sha256"], follower.shut_down, sign_in),
         ):
             follower.is_client = unseen_turns.is_client(self._caller)
             if self._deltas:

@@ -24,6 +24,7 @@ from wakeful_session.api.caller import Caller, Route, caller_of, json_response
 from wakeful_session.api.fields import Body, HandName
 from wakeful_session.api.resources import SESSIONS
 from wakeful_session.console import browsers, passes, relay
+from wakeful_session.keys import sha256
 from wakeful_session.service import Sessions
 
 router = APIRouter(tags=["wakeful"], route_class=Route)
@@ -123,7 +124,8 @@ async def _serve(request: Request | WebSocket, send: Send) -> None:
     key = request.state.key = await sessions.keys.look_up_hash(grant.key_sha256, grant.workspace_id)
     if key is None:
         raise AuthenticationFailed(_OPEN_AGAIN)
-    sessions.keys.count_request(key["key"], key["requests_per_minute"])
+    # Counted apart, or the app's scripts could use up the requests that it takes to interrupt their agent.
+    sessions.keys.count_request((key["key"], "previews"), key["requests_per_minute"])
     caller, (session_id, hand_name, port) = await caller_of(request), grant.subject.split()
     hand = await hands.find(caller, await SESSIONS.get(caller, session_id), hand_name)
     reader, writer = await ports.connect(caller, hand["id"], int(port))
@@ -133,7 +135,7 @@ async def _serve(request: Request | WebSocket, send: Send) -> None:
         else relay.relay_request(request, send, int(port), reader, writer)
     )
     try:
-        with sessions.keys.watching(grant.key_sha256, relaying.cancel):
+        with sessions.keys.watching(grant.key_sha256, relaying.cancel, sha256(secret)):
             await asyncio.wait([relaying])
         with suppress(asyncio.CancelledError):
             relaying.result()

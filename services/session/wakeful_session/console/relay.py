@@ -29,7 +29,8 @@ _OUR_COOKIES = (PREVIEW_COOKIE.encode(), browsers.COOKIE_PREFIX.encode())
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"upgrade", b"expect", b"proxy-authorization"}
 _NOT_SENT = _HOP_BY_HOP | {b"host", b"x-forwarded-host", browsers.PROOF_HEADER.encode()}
 # Some of these would reach beyond the preview's origin, or into a proxy in front of us.
-_NOT_RETURNED = _HOP_BY_HOP | {b"transfer-encoding", b"date", b"clear-site-data", b"alt-svc", b"x-accel-redirect"}
+_NOT_RETURNED = _HOP_BY_HOP | {b"transfer-encoding", b"date", b"clear-site-data", b"alt-svc"}
+_FOR_PROXIES = re.compile(rb"x-accel-(?!buffering).*|surrogate-control|.+-cache-control")
 _COOKIE_DOMAIN = re.compile(rb";\s*domain\s*=[^;]*", re.IGNORECASE)
 
 
@@ -71,7 +72,7 @@ def _outward(request: Request, headers: Iterable[tuple[bytes, bytes]], port: int
             value = b"" if value.startswith(_OUR_COOKIES) else _COOKIE_DOMAIN.sub(b"", value)
         elif name == b"location":
             value = re.sub(rb"^http://(localhost|127\.0\.0\.1):%d\b" % port, lambda _: origin, value)
-        if value and name not in _NOT_RETURNED:
+        if value and name not in _NOT_RETURNED and not _FOR_PROXIES.fullmatch(name):
             returned.append((name, value))
     return returned
 

@@ -41,7 +41,9 @@ async def sign_in_by_key(caller: Caller, request: Request) -> Response:
 async def sign_in_by_link(request: Request) -> Response:
     browsers.refuse_other_origins(request)
     sessions: Sessions = request.app.state.sessions
-    grant = await passes.spend(sessions.database, "link", request.headers.get(_LINK_HEADER, ""))
+    secret = request.headers.get(_LINK_HEADER, "")
+    await _refuse_change_of_key(request, await passes.find(sessions.database, "link", secret))
+    grant = await passes.spend(sessions.database, "link", secret)
     if not (grant and await sessions.keys.look_up_hash(grant.key_sha256, grant.workspace_id)):
         raise AuthenticationFailed("This link has been used, or has expired.")
     return await _begin(request, grant)
@@ -54,6 +56,15 @@ async def sign_out(request: Request) -> Response:
     response = json_response({})
     browsers.set_cookie(request, response, "")
     return response
+
+
+async def _refuse_change_of_key(request: Request, link: passes.Grant | None) -> None:
+    """Any site can send a browser to a link, and what is typed next would go to the workspace of whoever made it."""
+    sessions: Sessions = request.app.state.sessions
+    held = await passes.find(sessions.database, "sign_in", browsers.secret_of(request))
+    is_change = link and held and link.key_sha256 != held.key_sha256
+    if held and is_change and await sessions.keys.look_up_hash(held.key_sha256, held.workspace_id):
+        raise PermissionDenied("This link is for another key. To use it, sign out and open it again.")
 
 
 def _grant_of_key(caller: Caller) -> passes.Grant:

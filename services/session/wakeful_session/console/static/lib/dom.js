@@ -5,15 +5,19 @@ const PROPERTIES = new Set(["value", "checked", "selected"]);
 // Control characters, and those that would reorder or hide the text around them.
 const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069]|[\u{e0000}-\u{e007f}]/gu;
 
-/** What a person approves must be what runs, so nothing in a text is hidden or acted on. */
-export function visible(text) {
-  return text.replaceAll("\r\n", "\n").replace(UNSEEN, (character) => {
-    const code = character.codePointAt(0);
-    return code < 0x20
-      ? String.fromCodePoint(0x2400 + code)
-      : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
-  });
+// Also whatever shows nothing or passes for a space, and the space that ends a text.
+const UNCLEAR = /(?![\t\n ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]|\s$/gu;
+
+function symbolOf(character) {
+  const code = character.codePointAt(0);
+  return code < 0x20 ? String.fromCodePoint(0x2400 + code) : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
 }
+
+/** For reading: joiners and the like stay, since emoji and several scripts need them. */
+export const visible = (text) => text.replaceAll("\r\n", "\n").replace(UNSEEN, symbolOf);
+
+/** For judging: what a person approves must be what runs, so every character can be seen. */
+export const exact = (text) => text.replace(UNCLEAR, symbolOf);
 
 const isAbsent = (value) => value === null || value === undefined || value === false;
 

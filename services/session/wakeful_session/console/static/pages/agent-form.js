@@ -36,6 +36,7 @@ function withPolicy(tools, policy) {
 export async function editAgent(agent) {
   const { tools = [toolset("always_allow")], mcp_servers = [], skills = [], multiagent = null } = agent ?? {};
   const { harness = "default", ...wakeful } = agent?.wakeful ?? {};
+  const { id: modelId, ...model } = agent?.model ?? {};
   const policy = tools.find((tool) => tool.type === TOOLSET)?.default_config.permission_policy.type ?? "";
   const harnesses = {
     [harness]: harness,
@@ -44,7 +45,7 @@ export async function editAgent(agent) {
   };
   const fields = [
     { name: "name", label: "Name", value: agent?.name, required: true, isHalf: true },
-    await modelField(agent?.model.id),
+    await modelField(modelId),
     { name: "description", label: "Description", value: agent?.description },
     { name: "system", label: "System prompt", type: "area", rows: 8, value: agent?.system },
     {
@@ -65,10 +66,10 @@ export async function editAgent(agent) {
     },
     {
       name: "rest",
-      label: "Tools, MCP servers, skills and roster, as JSON",
+      label: "Model options, tools, MCP servers, skills and roster, as JSON",
       type: "json",
       rows: 14,
-      value: { tools, mcp_servers, skills, multiagent, wakeful },
+      value: { model, tools, mcp_servers, skills, multiagent, wakeful },
       isFolded: true,
     },
   ];
@@ -82,7 +83,7 @@ export async function editAgent(agent) {
         name: values.name,
         description: values.description,
         system: values.system,
-        model: values.model === agent?.model.id ? undefined : values.model,
+        model: { ...rest.model, id: values.model },
         tools: values.policy === policy ? rest.tools : withPolicy(rest.tools ?? [], values.policy),
         wakeful: Object.keys(options).length || agent?.wakeful ? options : undefined,
         version: agent?.version,

@@ -37,6 +37,10 @@ export const budgetField = (budget) => ({
 /** Where there is no agent or environment to choose, `launchBody` makes one. */
 export async function launchFields(current) {
   const [agents, environments, vaults] = await Promise.all([AGENTS, ENVIRONMENTS, VAULTS].map((path) => all(path)));
+  // Otherwise saving would put the first of the list in the place of one that is gone.
+  const keep = (items, id) => id && !items.some((item) => item.id === id) && items.push({ id, name: `${id} (gone)` });
+  keep(agents, current?.agent.id);
+  keep(environments, current?.environment_id);
   const choice = (name, label, items, value) => ({
     name,
     label,

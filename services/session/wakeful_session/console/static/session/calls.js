@@ -53,7 +53,7 @@ export function describe(call) {
   if (symbol === "pencil" && name === "edit" && isText(input.old_string) && isText(input.new_string)) {
     change = compare(input.old_string, input.new_string);
     shown.push("old_string", "new_string");
-  } else if (symbol === "pencil" && name === "write" && isText(input.content)) {
+  } else if (symbol === "pencil" && name === "write" && isText(input.content) && input.content) {
     written = input.content;
     shown.push("content");
   }

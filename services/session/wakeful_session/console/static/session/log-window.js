@@ -47,12 +47,15 @@ export class LogWindow {
   open(position) {
     return this.#inTurn(async () => {
       let page = position !== undefined && (await this.#read({ start: position, limit: PAGE }));
-      this.#isPinned = !page?.data?.length;
-      if (this.#isPinned) page = await this.#read({ start: -PAGE });
-      this.#earliest = this.#isPinned && page.data.length < PAGE && !page.has_more ? null : page.data[0];
+      const isLatest = !page?.data?.length;
+      if (isLatest) page = await this.#read({ start: -PAGE });
+      // Nothing changes until all has been fetched, or a failure would leave a gap.
+      const events = await this.prepare(page.data);
+      this.#isPinned = isLatest;
+      this.#earliest = isLatest && page.data.length < PAGE && !page.has_more ? null : page.data[0];
       this.events = [];
-      await this.#append(page);
-      if (this.#isPinned) return;
+      this.#append(page, events);
+      if (isLatest) return;
       const target = this.#list.firstElementChild?.dataset.position;
       await this.#earlier();
       this.target = target;
@@ -114,12 +117,13 @@ export class LogWindow {
 
   async #later() {
     const isFarBehind = this.#isPinned && this.watch.session.wakeful.log_length - this.#next > 5 * MAX_EVENTS;
-    if (isFarBehind && this.isAtEnd) this.open().catch(unlessPassing);
-    else await this.#append(await this.#read({ start: this.#next, limit: PAGE }));
+    if (isFarBehind && this.isAtEnd) return void this.open().catch(unlessPassing);
+    const page = await this.#read({ start: this.#next, limit: PAGE });
+    this.#append(page, await this.prepare(page.data));
   }
 
-  async #append(page) {
-    this.events.push(...(await this.prepare(page.data)));
+  #append(page, events) {
+    this.events.push(...events);
     [this.#next, this.isAtEnd] = [page.next_start, !page.has_more];
     if (this.events.splice(0, this.events.length - MAX_EVENTS).length) this.#earliest = this.events[0];
     this.draw();

@@ -1,7 +1,8 @@
 // What the session needs from a person. It stays in view wherever the transcript is scrolled to.
 
 import { get } from "../lib/api.js";
-import { h, keyed, redrawing } from "../lib/dom.js";
+import { exact, h, keyed, redrawing } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
 import { mayWrite } from "../lib/me.js";
 import { ask } from "../ui/forms.js";
 import { icon } from "../ui/icons.js";
@@ -10,6 +11,7 @@ import { setBudget, wake } from "./actions.js";
 import { answered, describe, inputOf } from "./calls.js";
 
 const MAX_SHOWN = 10;
+const [LINES_IN_VIEW, CHARACTERS_IN_VIEW] = [8, 400]; // on a phone
 
 const request = (title, actions, body) =>
   h(
@@ -17,6 +19,15 @@ const request = (title, actions, body) =>
     h("header", icon("warning"), h("b", title), h(".actions", mayWrite() ? actions : muted("Your key can only read."))),
     body && h(".request-body", body),
   );
+
+/** Many browsers show no scroll bar, so a long input says that it goes on. */
+function wholeInput(call) {
+  const text = JSON.stringify(call.data.input);
+  const input = JSON.parse(text, (_, value) => (typeof value === "string" ? exact(value) : value));
+  const parts = inputOf(describe({ ...call, data: { ...call.data, input } }), 1000, true);
+  const isLong = text.split("\\n").length > LINES_IN_VIEW || text.length > CHARACTERS_IN_VIEW;
+  return [isLong && h("p.inset.muted", `This has ${plural(text.length, "character")}. Read to its end.`), parts];
+}
 
 function approval(watch, call) {
   const described = describe(call);
@@ -30,7 +41,7 @@ function approval(watch, call) {
     button("Deny", deny),
     button("Approve", () => confirm({ result: "allow" }), { kind: "primary", symbol: "check" }),
   ];
-  return request(`Allow ${described.name}?`, actions, inputOf(described, 1000, true));
+  return request(`Allow ${described.name}?`, actions, wholeInput(call));
 }
 
 function question(watch, call) {
@@ -51,7 +62,7 @@ function question(watch, call) {
   return request(
     `${described.name} waits for a result`,
     button("Answer", answer, { kind: "primary" }),
-    inputOf(described, 1000, true),
+    wholeInput(call),
   );
 }
 
