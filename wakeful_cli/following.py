@@ -13,6 +13,7 @@ from wakeful import Event, Session, Wakeful
 from wakeful_cli import approvals, asking
 from wakeful_cli.output import Output, counted, dollars, short_id, usd_of
 from wakeful_cli.terminal import TOOL_CALLS, gist, one_line
+from wakeful_cli.tether import Tether
 
 
 class Ending(IntEnum):
@@ -38,9 +39,9 @@ def show(output: Output, event: Event) -> None:
 
 
 class Follower:
-    def __init__(self, client: Wakeful, output: Output, session: Session) -> None:
+    def __init__(self, client: Wakeful, output: Output, session: Session, tether: Tether | None = None) -> None:
         """From the end of the log as `session` has it."""
-        self._client, self._output, self._session = client, output, session
+        self._client, self._output, self._session, self._tether = client, output, session, tether
         self._next = session.wakeful.log_length
         self._began, self._calls, self._activity = time.monotonic(), 0, "Starting"
         self._spinner, self._is_interrupted = Spinner("dots"), False
@@ -103,7 +104,12 @@ class Follower:
             return False
         (latest,) = self._client.get_events(self._session.id, -1, types=["session.status_idle"])
         is_answered = event.data["stop_reason"]["type"] == "requires_action" and not self._session.wakeful.awaiting
-        return latest.id == event.id and not is_answered
+        is_funded = event.data["stop_reason"]["type"] == "budget_reached" and self._has_money_left()
+        return latest.id == event.id and not is_answered and not is_funded
+
+    def _has_money_left(self) -> bool:
+        budget, extras = self._session.budget, self._session.wakeful
+        return bool(budget and extras.cost_usd < usd_of(budget["max_list_cost"]) and extras.monthly_cap != "reached")
 
     def _events(self) -> Iterator[Event]:
         for event in self._client.get_events(self._session.id, self._next, follow=True):
@@ -118,8 +124,10 @@ class Follower:
             elif event.type in ("user.interrupt", "user.message") and not event.data.get("session_thread_id"):
                 self._is_interrupted = event.type == "user.interrupt"
             is_milestone = event.type in ("project.progress", "session.status_idle")
-            if is_milestone or (event.type == "span.model_request_end" and self._output.is_terminal):
+            if is_milestone or (event.type == "span.model_request_end" and (self._output.is_terminal or self._tether)):
                 self._session = self._client.get_session(self._session.id)
+                if self._tether:
+                    self._session = self._tether.pay_out(self._session)
             if is_milestone and self._session.wakeful.progress:
                 self._output.terminal.say(f"{dollars(self._session.wakeful.cost_usd)} so far", "dim")
             yield event

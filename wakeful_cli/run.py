@@ -21,8 +21,7 @@ from wakeful_cli.kinds import SESSIONS
 from wakeful_cli.output import dollars, short_id, usd_of
 from wakeful_cli.tasks import Task
 from wakeful_cli.terminal import one_line
-
-DETACHED_BUDGET_USD = 10
+from wakeful_cli.tether import Tether
 
 
 @dataclass
@@ -41,6 +40,7 @@ class Run:
         self._cli, self._task, self._folder = cli, task, folder
         self._terminal = cli.output.terminal
         self._session: Session | None = None
+        self._tether: Tether | None = None
         self._began = datetime.now(UTC)
         self._has_own_server, self._usual_url = False, cli.settings.url
 
@@ -48,7 +48,7 @@ class Run:
         with signals.as_one_interrupt():
             parcel = self._pack()
             with self._server():
-                session = self._prepare(parcel, None)
+                session = self._prepare(parcel)
                 ending = self._follow(session, parcel)
                 with signals.ignored() if ending is Ending.INTERRUPTED else nullcontext():
                     session = self._cli.client.get_session(session.id)
@@ -66,7 +66,7 @@ class Run:
         with signals.as_one_interrupt():
             parcel = self._pack()
             with self._server():
-                session = self._prepare(parcel, DETACHED_BUDGET_USD)
+                session = self._prepare(parcel)
                 self._send(session, parcel)
                 is_started_here, self._has_own_server = self._has_own_server, False
         assert session.budget
@@ -103,6 +103,9 @@ class Run:
             with self._terminal.busy("Starting a server"):
                 self._cli.settings = settings.model_copy(update={"url": server.start(settings)})
             self._has_own_server = True
+        elif server.in_background(settings):
+            advice = "`wakeful sessions list` shows its work, and `wakeful stop` stops it."
+            self._cli.output.notes.say(f"An earlier run has left a server in the background. {advice}", "yellow")
         try:
             yield
         finally:
@@ -129,12 +132,12 @@ class Run:
         if url != self._usual_url:
             self._terminal.say(f"The usual port was taken, so other commands need WAKEFUL_URL={url}.", "yellow")
 
-    def _prepare(self, parcel: sending.Parcel | None, default_budget: float | None) -> Session:
+    def _prepare(self, parcel: sending.Parcel | None) -> Session:
         client = self._cli.client
         session = self._session = self._task.create_session(self._cli)
         self._terminal.say(f"Session {session.id}", "dim")
-        if default_budget and not session.budget:
-            client.set_budget(session.id, default_budget)
+        if not session.budget:
+            self._tether = Tether(client, session.id)
         if parcel:
             with self._terminal.busy("Copying the folder"):
                 sending.deliver(client, session.id, parcel)
@@ -145,7 +148,7 @@ class Run:
         self._cli.client.emit_event(session.id, {"type": "user.message", "content": text_content(text)})
 
     def _follow(self, session: Session, parcel: sending.Parcel | None) -> Ending:
-        follower = Follower(self._cli.client, self._cli.output, session)
+        follower = Follower(self._cli.client, self._cli.output, session, self._tether)
         try:
             self._send(session, parcel)
             ending = follower.until_rest(may_ask=True)

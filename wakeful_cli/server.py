@@ -59,17 +59,22 @@ def start(settings: Settings) -> str:
     return url
 
 
-def stop(settings: Settings) -> bool:
-    """Whether there was one to stop."""
-    record, was_running = settings.data_dir / _RECORD, False
-    with suppress(FileNotFoundError, psutil.NoSuchProcess, psutil.AccessDenied):
-        if found := re.fullmatch(r"(\d+) (\d+)\n", record.read_text()):
+def in_background(settings: Settings) -> psutil.Process | None:
+    with suppress(FileNotFoundError, NotADirectoryError, psutil.NoSuchProcess, psutil.AccessDenied):
+        if found := re.fullmatch(r"(\d+) (\d+)\n", (settings.data_dir / _RECORD).read_text()):
             process = psutil.Process(int(found[1]))
             # After a reboot, the number may be another program's.
-            if was_running := f"wakeful_cli serve --port {found[2]} " in " ".join(process.cmdline()):
-                _end(process)
-    record.unlink(missing_ok=True)
-    return was_running
+            if f"wakeful_cli serve --port {found[2]} " in " ".join(process.cmdline()):
+                return process
+    return None
+
+
+def stop(settings: Settings) -> bool:
+    """Whether there was one to stop."""
+    if process := in_background(settings):
+        _end(process)
+    (settings.data_dir / _RECORD).unlink(missing_ok=True)
+    return process is not None
 
 
 def _end(process: psutil.Process) -> None:

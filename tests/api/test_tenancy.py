@@ -256,7 +256,7 @@ def test_each_role_is_held_to_its_routes(wakeful, http, stack):
     assert permitted("admin") == admin
     assert permitted("member") == member
     assert permitted("read_only") == {
-        (method, path) for method, path in member if method == "GET" and not path.endswith(("poll", "export"))
+        (method, path) for method, path in member if method == "GET" and not path.endswith("poll")
     } | {("POST", "/v1/console/links")}
     beyond_work = {(method, path) for method, path in permitted("environment") if "}/work" not in path}
     assert (len(beyond_work), beyond_work - permitted("read_only")) == (

@@ -1,5 +1,6 @@
 """`wakeful run --dir`, in a pipe."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -8,7 +9,11 @@ import pytest
 
 from tests.cli.conftest import doing, git, write
 from wakeful.testing import HttpError, Reply, call
-from wakeful_cli.folders import choosing
+from wakeful_cli import tether
+from wakeful_cli.folders import applying, choosing
+from wakeful_cli.folders.git import GitFailed
+from wakeful_cli.folders.patches import Patch
+from wakeful_cli.output import usd_of
 
 
 def test_the_copy_has_the_history_and_the_dirty_tree_and_no_secret(cli, model, project, tmp_path):
@@ -163,3 +168,93 @@ def test_an_agents_skills_are_no_change_to_the_folder(cli, model, project, tmp_p
     model.script = doing("ls skills > new.txt")
     result = cli("run", "Change", "--dir", project, "--agent", "A", "--apply", "--json").objects[-1]
     assert ([file["path"] for file in result["files"]], (project / "new.txt").read_text()) == (["new.txt"], "tidy\n")
+
+
+def contents(folder):
+    paths = (path for path in folder.rglob("*") if ".git" not in path.parts)
+    return {path: (path.is_file() and path.read_bytes(), path.stat().st_mode) for path in paths}
+
+
+def test_what_is_in_the_way_of_a_change_costs_the_user_no_file(cli, model, project):
+    write(project, {"build/out": "mine", "conf/a": "a\n", "conf/.env": "mine", ".env": "mine", "old.txt": "unsaved\n"})
+    model.script = doing(
+        "echo x > build; rm -r conf; echo x > conf; mkdir .env; echo x > '.env/[a]'; echo x >> old.txt"
+    )
+    before = contents(project)
+    ran = cli("run", "Change", "--dir", project, "--apply", status=4)
+    assert ("in the way of .env/[a], build, conf." in ran.out, contents(project)) == (True, before)
+    subprocess.run(shlex.split(ran.out.partition("the parts that fit: ")[2]), check=True)
+    kept = [(project / name).read_text() for name in ("old.txt", "build/out", "conf/.env", ".env")]
+    assert kept == ["unsaved\nx\n", "mine", "mine", "mine"]
+
+
+def test_a_folder_a_file_and_a_link_can_take_each_others_place(cli, model, project):
+    write(project, {"conf/deep/a": "a\n", "lib/a": "a\n"})
+    (project / "link").symlink_to("lib")
+    links = "rm -r app.txt lib link; ln -s conf app.txt; ln -s old.txt lib; mkdir link; echo z > link/a"
+    model.script = doing(f"rm -r conf old.txt; echo x > conf; mkdir old.txt; echo y > old.txt/a; {links}")
+    cli("run", "Change", "--dir", project, "--apply")
+    assert [(project / name).read_text() for name in ("app.txt", "lib/a", "link/a")] == ["x\n", "y\n", "z\n"]
+
+
+def test_a_write_that_fails_half_way_is_undone(project):
+    (project / "old.txt").chmod(0o600)
+    names = ["a/new", f"b/{'n' * 300}/new"]  # Git finds that the name is too long only when it gets there.
+    added = "".join(f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+new\n" for name in names)
+    content = added + "--- a/old.txt\n+++ b/old.txt\n@@ -1 +1 @@\n-old\n+new\n"
+    before = contents(project)
+    with pytest.raises(GitFailed, match="nnn/new"):
+        applying.apply(Patch(content.encode(), [{"path": name} for name in (*names, "old.txt")], [], []), project)
+    assert contents(project) == before
+
+
+def test_an_excluded_file_that_the_history_has_is_warned_of(cli, model, project):
+    model.script = [Reply("All done")]
+    ran = cli("run", "Look", "--dir", write(project, {"prod.tfvars": ""}), "--exclude", "old.txt")
+    assert ("in the history: old.txt." in ran.out, "(may hold secrets): prod.tfvars." in ran.out) == (True, True)
+
+
+def test_a_run_always_has_a_cap_which_only_its_watching_raises(cli, api, model, monkeypatch):
+    monkeypatch.setattr(tether, "UNWATCHED_USD", 0.05)
+    caps, headroom = [], []
+
+    def script(request):
+        session = next(api.get_list("/v1/sessions"))
+        caps.append(usd_of(session["budget"]["max_list_cost"]))
+        headroom.append(caps[-1] - session["wakeful"]["cost_usd"])
+        if request.turn == 2:
+            api.set_budget(session["id"], caps[-1] + 0.01)
+        return Reply("word " * 4000, call("bash", command="true"))  # Each costs more than the cap allows.
+
+    model.script = script
+    result = cli("run", "Spend", "--model", "unknown", "--json", status=1).objects[-1]
+    assert headroom == pytest.approx([0.05] * 3, abs=0.01)
+    assert result["cost_usd"] > caps[2] > caps[1] > caps[0]
+
+
+def test_a_judge_decides_with_approvals_auto(cli, model, project):
+    def script(request):
+        if not request.body.get("tools"):
+            return Reply("DENY" if "rm old.txt" in json.dumps(request.body["messages"]) else "ALLOW")
+        return doing("echo new > new.txt", "rm old.txt")[request.turn]
+
+    model.script = script
+    result = cli("run", "Change", "--dir", project, "--approvals", "auto", "--json").objects[-1]
+    assert [file["path"] for file in result["files"]] == ["new.txt"]
+
+
+def test_a_long_run_on_a_folder_keeps_the_users_uncommitted_work(cli, model, project):
+    write(project, {"old.txt": "unsaved\n", "untracked": "mine\n", ".env": "mine\n"})
+    feature = {"id": 1, "category": "functional", "description": "A file", "steps": ["Look"], "priority": 1}
+    listed = json.dumps([feature | {"dependencies": [], "verify": "test -f new.txt", "passes": False}])
+    plan = f"echo '{listed}' > feature_list.json; echo true > init.sh; echo Planned > claude-progress.txt"
+    code = "echo new > new.txt; sed -i s/false/true/ feature_list.json"
+
+    def script(request):
+        work = code if "Your feature:" in request.first_text else plan
+        return doing(f"{work}; git add -A; git commit -qm Work")[min(request.turn, 1)]
+
+    model.script = script
+    result = cli("run", "Build", "--long", "--dir", project, "--include", ".env", "--apply", "--json").objects[-1]
+    changed = ["claude-progress.txt", "feature_list.json", "init.sh", "new.txt"]
+    assert ([file["path"] for file in result["files"]], result["applied"]) == (changed, True)

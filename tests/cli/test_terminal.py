@@ -97,6 +97,8 @@ def test_detach_starts_a_server_that_outlives_the_terminal_until_it_is_stopped(t
     is_closed.append(True)
     with Wakeful(url, (tmp_path / "data/api_key").read_text().strip()) as client:
         assert next(client.get_events(session_id, types=["agent.message"], follow=True)).text == "All done"
+    again = terminal("run", "More", program=(sys.executable, "-c", program), **own)
+    assert "An earlier run has left a server" in finish(again)[1]
     server = psutil.Process(int((tmp_path / "data/background.pid").read_text().split()[0]))
     started = server.children(recursive=True)
     assert cli("stop").out.startswith("Stopped")
@@ -115,6 +117,16 @@ def test_open_restores_the_sandbox_and_forwards_the_app(terminal, cli, api, mode
     child.sendintr()
     status, screen = finish(child)
     assert (status, screen.count("Port ")) == (0, 1)
+
+
+def test_exec_shows_output_as_text_while_the_command_runs(terminal, cli, model):
+    model.script = [Reply("All done")]
+    session_id = cli("run", "Nothing", "--json").objects[-1]["session_id"]
+    child = terminal("sessions", "exec", session_id, f"echo '{HOSTILE}'; sleep 60")
+    child.expect_exact(ESCAPED)
+    child.sendintr()
+    status, screen = finish(child)
+    assert (status, "Traceback" in text_of(screen)) == (130, False)
 
 
 def test_a_secret_is_typed_unseen_and_deleting_asks_first(terminal, cli):

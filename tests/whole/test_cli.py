@@ -101,8 +101,9 @@ def test_without_a_model_key_it_serves_and_says_so_at_start_and_in_the_session(i
 )
 def test_a_fault_of_set_up_gets_one_line_that_says_what_to_do(start, arguments, variables, advice):
     status, _, complaints = outcome(start(*arguments, **variables))
-    (line,) = complaints.splitlines()
-    assert (status, advice in line, "hunter2" in line) == (1, True, False)
+    assert (status, complaints.count("\n"), advice in complaints, "hunter2" in complaints) == (1, 1, True, False), (
+        complaints
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import typer
 from wakeful import InvalidRequest
 from wakeful.contracts.hands import MAIN
 from wakeful.sdk.view_operations import WORKSPACE
-from wakeful_cli import forward, lookup
+from wakeful_cli import forward, live_output, lookup
 from wakeful_cli.commands import habits
 from wakeful_cli.folders import patches, receiving, review, sending
 from wakeful_cli.following import Ending
@@ -145,9 +145,9 @@ def execute(
 ) -> None:
     """Run a command in a session's sandbox, and exit with its status. The agent is not told."""
     line = command[0] if len(command) == 1 else shlex.join(command)
-    result = cli.client.execute(
-        cli.id_of(SESSIONS, name), "bash", {"command": f"bash -c {shlex.quote(line)}"}, hand=hand
-    )
+    session_id, call = cli.id_of(SESSIONS, name), {"command": f"bash -c {shlex.quote(line)}"}
+    with live_output.shown(cli.client, cli.output.notes, session_id, call):
+        result = cli.client.execute(session_id, "bash", call, hand=hand)
     footer = _EXIT_STATUS.search(result.text) if result.is_error else None
     text, status = (result.text[: footer.start()], int(footer[1])) if footer else (result.text, int(result.is_error))
     if cli.output.as_json:

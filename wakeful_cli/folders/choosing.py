@@ -19,7 +19,8 @@ SECRET, OUTSIDE, SPECIAL = "may hold secrets", "links that lead outside", "not o
 _SECRETS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
     *(".ssh", ".aws", ".gnupg", ".kube", "id_rsa", "id_ecdsa", "id_ed25519", "*.pem", "*.key", "*.p12", "*.pfx"),
-    *("*.tfstate", "*.tfstate.backup"),
+    *("*.tfstate", "*.tfstate.backup", "*.tfvars", ".dev.vars", ".htpasswd", ".vault-token", ".dockercfg"),
+    *("id_dsa", "*.ppk", "*.jks", "*.keystore", "credentials.json", "client_secret*.json", "secrets.toml"),
 )
 _SECRET_PART = re.compile("|".join(map(translate, _SECRETS)))
 _SAMPLES = (".example", ".sample", ".template", ".dist")

@@ -1,7 +1,6 @@
 """What an agent changed, as a patch that is made here, by git, from its files before and after."""
 
 import os
-import shlex
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +25,10 @@ class Patch:
     """Each has a `path`, and the lines `added` and `removed`, which are None if it is binary."""
     ignored: list[str]
     refused: list[str]
+
+    @property
+    def paths(self) -> list[str]:
+        return [file["path"] for file in self.files]
 
     def show(self, terminal: Terminal) -> None:
         is_binary, lines = False, []
@@ -107,27 +110,3 @@ def _counts(line: bytes) -> Json:
         "added": None if added == "-" else int(added),
         "removed": None if added == "-" else int(removed),
     }
-
-
-def apply(patch: Patch, folder: Path) -> None:
-    """All of it, or with `GitFailed` none: git refuses where the user has changed the same lines meanwhile."""
-    private = {path: mode for each in patch.files if (mode := _private_mode(path := folder / each["path"]))}
-    with tempfile.TemporaryDirectory(prefix="wakeful-") as temporary:
-        repository = scratch_repository(Path(temporary, "git"))
-        Git.isolated(folder, repository)("apply", "--whitespace=nowarn", "-", input=patch.content)
-    for path, mode in private.items():  # Git knows only 644 and 755.
-        if path.is_file() and not path.is_symlink():
-            path.chmod(path.stat().st_mode & (mode | 0o700))
-
-
-def _private_mode(path: Path) -> int | None:
-    mode = path.lstat().st_mode & 0o777 if os.path.lexists(path) else None
-    return mode if mode and not mode & 0o004 else None
-
-
-def command_to_apply(file: Path, folder: Path, *options: str) -> str:
-    """Below the top of a repository, plain `git apply` would silently skip every file."""
-    prefix = Git(folder).line("rev-parse", "--show-prefix")
-    return shlex.join(
-        ["git", "-C", str(folder), "apply", *options, *([f"--directory={prefix}"] if prefix else []), str(file)]
-    )

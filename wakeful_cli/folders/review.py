@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wakeful.settings import Settings
 from wakeful_cli import asking
-from wakeful_cli.folders import patches
+from wakeful_cli.folders import applying
 from wakeful_cli.folders.git import GitFailed
 from wakeful_cli.folders.patches import Patch
 from wakeful_cli.terminal import Terminal
@@ -37,14 +37,14 @@ def offer(terminal: Terminal, patch: Patch, file: Path, folder: Path, apply: boo
         if choice in ("d", "diff"):
             patch.show(terminal)
     if not apply:
-        terminal.say(f"To apply it: {patches.command_to_apply(file, folder)}")
+        terminal.say(f"To apply it: {applying.command(patch, file, folder)}")
         return None
     try:
-        patches.apply(patch, folder)
+        applying.apply(patch, folder)
     except GitFailed as failure:
         terminal.say(f"It does not fit {folder} as that is now, so nothing was changed.", "red")
         terminal.say(failure.message, "dim")
-        terminal.say(f"To apply the parts that fit: {patches.command_to_apply(file, folder, '--reject')}")
+        terminal.say(f"To apply the parts that fit: {applying.command(patch, file, folder, '--reject')}")
         return False
     terminal.say(f"Applied to {folder}.", "green")
     return True

@@ -26,7 +26,7 @@ class Parcel:
     archive: Path
     commits: int
     uncommitted: int
-    secrets_in_history: list[str]
+    withheld_in_history: list[str]
 
     def account(self) -> Iterator[tuple[str, str]]:
         """Sentences for the user, with their styles."""
@@ -40,9 +40,9 @@ class Parcel:
             yield f"  With uncommitted changes to {counted(self.uncommitted, 'file')}.", "dim"
         for reason, names in choice.left_out.items():
             yield f"  Left out ({reason}): {some(names)}.{' --include PATH sends one.' * (reason == SECRET)}", "yellow"
-        if self.secrets_in_history:
+        if self.withheld_in_history:
             yield (
-                f"  Committed, and so in the history: {some(self.secrets_in_history)}. --no-history omits it.",
+                f"  Committed, and so in the history: {some(self.withheld_in_history)}. --no-history omits it.",
                 "yellow",
             )
 
@@ -92,7 +92,8 @@ def _copy_history(parcel: Parcel, clone: Path) -> Path:
     status = original("--no-optional-locks", "status", "--porcelain", "--untracked-files=all", "--no-renames", "-z")
     changed = {os.fsdecode(line[3:]) for line in status.split(b"\0") if line}
     parcel.uncommitted = len(changed - set(choice.withheld()))
-    parcel.secrets_in_history = [name for name in choice.left_out.get(SECRET, ()) if name in committed]
+    private = (*choice.left_out.get(SECRET, ()), *choice.excluded)
+    parcel.withheld_in_history = [name for name in private if name in committed]
     return clone / ".git"
 
 

@@ -25,8 +25,8 @@ _POLLING = {
     ("GET", "/v1/environments/{environment_id}"),
     *(("GET", _WORK + suffix) for suffix in ("", "/poll", "/stats", "/{work_id}")),
 }
-# A poll takes work and gives a token that can write. An export holds every file of the sandboxes.
-_MORE_THAN_READING = (f"{_WORK}/poll", f"{_SESSION}/export")
+# A poll takes work and gives a token that can write.
+_MORE_THAN_READING = (f"{_WORK}/poll",)
 _ONLY_READING = (LINK_ROUTE, SIGN_IN_ROUTE, MARKDOWN_ROUTE)  # though they are POSTs
 _RESULT_TYPES = {"user.tool_result", "user.custom_tool_result"}
 
