@@ -9,6 +9,7 @@ import pytest
 from tests.cluster import images
 from tests.cluster.node import Node
 from tests.docker_engine import IMAGE, Engine
+from tests.seaweed import running_seaweed
 from tests.support import Chat, http_client, official_client
 from wakeful.ids import new_id
 from wakeful.testing import Installation, ScriptedModel
@@ -132,6 +133,12 @@ def node(engine, request):
     needed = {name for item in request.session.items for name in item.fixturenames} & {"services_image", "owl_image"}
     with Node() as running:
         running.load(engine, IMAGE, images.pause(engine), *map(request.getfixturevalue, needed))
+        yield running
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with running_seaweed(tmp_path_factory.mktemp("seaweed")) as running:
         yield running
 
 
