@@ -5,6 +5,7 @@ import re
 import secrets
 import tempfile
 from enum import StrEnum, auto
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -258,14 +259,19 @@ class Settings(LogSettings):
     def ensure_secret(self, name: SecretName) -> str:
         if secret := self.secret(name):
             return secret
-        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         saved = self.data_dir / name
         try:
-            save_once(saved, new_secret())  # Of services that start together, the first one wins.
-        except FileExistsError:
-            if not self.secret(name):
-                raise SetupError(f"{saved} is empty. Delete it to have a new one generated.") from None
-        return saved.read_text().strip()
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # Of services that start together, the first one wins.
+                save_once(saved, new_secret())
+        except OSError as error:  # As in a container, whose secret was not mounted.
+            raise SetupError(
+                f"WAKEFUL_{name.upper()} is not set, and none can be saved in {self.data_dir}: {error.strerror}. "
+                "Set it, or check WAKEFUL_DATA_DIR."
+            ) from None
+        if not (secret := self.secret(name)):
+            raise SetupError(f"{saved} is empty. Delete it to have a new one generated.")
+        return secret
 
 
 def _secret_folders() -> list[Path] | None:

@@ -21,6 +21,7 @@ from wakeful_sandbox.checkpoints import Checkpoints
 from wakeful_sandbox.hand.wire import EGRESS, RESTORE, SAVE, Stream, StreamClosed
 from wakeful_sandbox.link import ANSWER_SECONDS, Broken, Link
 from wakeful_sandbox.mounts import Mounts
+from wakeful_sandbox.stalls import Stalls
 
 _MAX_CHECK_SECONDS = 10
 
@@ -31,6 +32,7 @@ class Peers:
     sessions: SessionService
     vault: VaultProxy
     egress: handoff.Connect[Origin]
+    stalls: Stalls = field(default_factory=Stalls)
 
 
 @dataclass
@@ -52,7 +54,8 @@ class Attachment:
 
     async def set_up(self, limits: Limits) -> None:
         hand, settings = self.hand, self.peers.settings
-        origin, checkpoints = Origin(hand.session_id, hand.id), Checkpoints(self.peers.sessions, settings, hand)
+        origin = Origin(hand.session_id, hand.id)
+        checkpoints = Checkpoints(self.peers.sessions, self.peers.stalls, settings, hand)
         way_out = furnishing.way_out(self.open_calls.traced(self.peers.egress), origin)
         losses: list[ObjectMissing] = []
 
@@ -86,9 +89,8 @@ class Attachment:
             raise LeaseLost(f"The hand {hand.id} has been passed on.")
         self.first_checkpoint, self.untold_errors = answer.checkpoint, furnishing.errors_of(setup, answer)
         if hand.name == MAIN and not hand.has_own_tools:
-            self.mounts = Mounts(
-                self.peers.sessions, hand.id, self.link, [each.mount_path for each in setup.repositories]
-            )
+            repositories = [each.mount_path for each in setup.repositories]
+            self.mounts = Mounts(self.peers.sessions, self.peers.stalls, hand.id, self.link, repositories)
 
     def output(self, content: list[Json], is_error: bool, checkpoint: Checkpoint | None) -> ToolOutput:
         """The first one tells both the model and the client what set-up could not do."""

@@ -20,6 +20,7 @@ from wakeful.settings import Settings
 from wakeful.tasks import until_available
 from wakeful_sandbox.hand.snapshot import CHUNK_BYTES
 from wakeful_sandbox.hand.wire import Stream, message
+from wakeful_sandbox.stalls import Stalls
 
 T = TypeVar("T")
 
@@ -36,8 +37,9 @@ class _Header(Struct):
 class Checkpoints:
     """For one wire."""
 
-    def __init__(self, records: HandRecords, settings: Settings, hand: Hand) -> None:
+    def __init__(self, records: HandRecords, stalls: Stalls, settings: Settings, hand: Hand) -> None:
         self._records = records
+        self._stalls = stalls
         self._settings = settings
         self._hand = hand
         self._latest: asyncio.Task[None] | None = None
@@ -66,7 +68,8 @@ class Checkpoints:
         chunks = ((digest, min(file.size, CHUNK_BYTES)) for file in files.values() for digest in file.chunks)
         while batch := _next_batch(chunks):
             fetch = functools.partial(self._records.get_blobs, self._hand.id, list(set(batch)))
-            await stream.write(await asyncio.to_thread(_as_messages, batch, await until_available(fetch)))
+            blobs = await self._stalls.wait_out(self._hand.id, fetch)
+            await stream.write(await asyncio.to_thread(_as_messages, batch, blobs))
         await stream.write(message(b""), end=True)
 
     def _supersede(self) -> None:
@@ -89,7 +92,9 @@ class Checkpoints:
             stored += sum(len(blob.data) for blob in blobs)
             if is_last:
                 break
-            await until_available(functools.partial(self._records.store_blobs, self._hand.id, blobs))
+            await self._stalls.wait_out(
+                self._hand.id, functools.partial(self._records.store_blobs, self._hand.id, blobs)
+            )
         text = await stream.read_message(manifests.MAX_BYTES)
         manifest = await _sized(len(text), manifests.to_stored, text)
         checkpoint = Checkpoint(new_id("ckpt"), header.number)
@@ -98,7 +103,7 @@ class Checkpoints:
             size=stored + len(manifest),
             max_history=self._settings.checkpoint_history_mb * 2**20,
         )
-        await until_available(lambda: self._records.save_checkpoint(new))
+        await self._stalls.wait_out(self._hand.id, lambda: self._records.save_checkpoint(new))
         if OUTPUTS.encode() in text:
             outputs = await _sized(len(text), lambda: manifests.outputs_in(manifests.decode(text)))
             await until_available(lambda: self._records.record_outputs(self._hand.id, outputs, False))

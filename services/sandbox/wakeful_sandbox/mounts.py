@@ -27,6 +27,7 @@ from wakeful_sandbox.answers import Mounted, Remembered
 from wakeful_sandbox.backends import BoxFailed
 from wakeful_sandbox.hand.results import LIBRARY, MARKS, READ_ONLY_FOLDERS
 from wakeful_sandbox.link import Broken, Link
+from wakeful_sandbox.stalls import Stalls
 
 _MAX_ROUNDS = 500  # of one store, each of 4 MB
 _SMALL_BYTES, _SMALL_FILES_AT_ONCE = 2**20, 100
@@ -37,9 +38,10 @@ _Member = tuple[str, IO[bytes]]
 class Mounts:
     """For one wire. Its methods raise as `Link.ask` does."""
 
-    def __init__(self, records: HandRecords, hand_id: str, link: Link, repositories: list[str]) -> None:
+    def __init__(self, records: HandRecords, stalls: Stalls, hand_id: str, link: Link, repositories: list[str]) -> None:
         self.skills: list[Json] = []
         self._records = records
+        self._stalls = stalls
         self._hand_id = hand_id
         self._link = link
         self._repositories = repositories
@@ -127,7 +129,7 @@ class Mounts:
         for page in itertools.count():
             reading = functools.partial(self._records.read_mount, self._hand_id, mount.id, page)
             try:
-                if not (compressed := await until_available(reading)):
+                if not (compressed := await self._stalls.wait_out(self._hand_id, reading)):
                     return
             except ObjectMissing as loss:
                 raise BoxFailed(f"{mount.path} cannot be mounted. {loss}") from None

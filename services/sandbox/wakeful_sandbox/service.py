@@ -48,6 +48,7 @@ class Sandboxes:
     def __init__(self, peers: Peers, backends: dict[str, Backend]) -> None:
         self._sessions = peers.sessions
         self._settings = peers.settings
+        self._stalls = peers.stalls
         for backend in backends.values():
             backend.shelf = Shelf(peers.sessions)
         self._boxes = Boxes(peers.settings)
@@ -61,7 +62,8 @@ class Sandboxes:
 
     async def provision(self, hand_id: str) -> ToolOutput:
         try:
-            attachment = await self._attachments.provisioned(hand_id)
+            async with self._stalls.ending_call(hand_id):
+                attachment = await self._attachments.provisioned(hand_id)
         except BoxFailed as failure:
             return _not_started(failure, "")
         return attachment.output(text_content("The sandbox is running."), False, attachment.first_checkpoint)
@@ -72,7 +74,8 @@ class Sandboxes:
 
     async def execute(self, call: ToolCall) -> ToolOutput:
         with instruments.serving(call):
-            return await self._execute(call)
+            async with self._stalls.ending_call(call.hand_id):
+                return await self._execute(call)
 
     async def _execute(self, call: ToolCall) -> ToolOutput:
         while True:
