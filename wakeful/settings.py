@@ -4,8 +4,8 @@ import os
 import re
 import secrets
 import tempfile
-from enum import StrEnum, auto
 from contextlib import suppress
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 

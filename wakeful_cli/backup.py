@@ -12,25 +12,18 @@ from typing import NamedTuple
 
 import asyncpg
 
+from wakeful.database import open_database
 from wakeful.errors import InvalidRequest, SetupError
 from wakeful.settings import SecretName, Settings, load_settings, sync_folder
 from wakeful_cli.lifetime import run_until_signalled
 from wakeful_session import embedded
+from wakeful_session.queries import MIGRATIONS
 
 _FORMAT = b"Wakeful backup 1"
 _DUMP = "database.dump"
 _KEYS: tuple[SecretName, ...] = ("api_key", "encryption_key")
 _CHUNK_BYTES = 2**20
-
-# The original's boxes may still run. Under these names, each is found to be lost and is replaced.
-# Its packs are copied to our own folder of the object store, since it may delete them.
-_DISOWN = """
-    UPDATE installation SET sandbox_owner = substr(gen_random_uuid()::text, 1, 13);
-    UPDATE hands SET box = box || '-before-restore' WHERE box IS NOT NULL;
-    DO $$ BEGIN UPDATE packs SET check_at = now(); DELETE FROM session_replicas;
-        EXCEPTION WHEN undefined_table THEN END $$;
-    ANALYZE
-"""
+_ANALYZE_SECONDS = 3600
 
 
 class _Saved(NamedTuple):
@@ -152,9 +145,9 @@ async def _load(archive: zipfile.ZipFile, url: str) -> None:
             while chunk := member.read(_CHUNK_BYTES):
                 loading.stdin.write(chunk)
                 await loading.stdin.drain()
-    connection = await asyncpg.connect(url)
-    await connection.execute(_DISOWN)
-    await connection.close()
+    # An older backup names no home, and the migration that adds one takes it for the original.
+    async with open_database(url, "public", MIGRATIONS) as database, database.connection() as connection:
+        await connection.execute("UPDATE installation SET home = NULL; ANALYZE", timeout=_ANALYZE_SECONDS)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
@@ -15,8 +16,7 @@ from wakeful.database import open_database
 from wakeful.errors import ObjectMissing, SetupError, Unavailable
 from wakeful.ids import new_id
 from wakeful.settings import Settings
-from wakeful_cli import backup
-from wakeful_session import file_store
+from wakeful_session import embedded, file_store
 from wakeful_session.blob_store import BlobStore
 from wakeful_session.packs import Packs
 from wakeful_session.queries import MIGRATIONS, SQL
@@ -144,17 +144,43 @@ async def test_what_a_crash_leaves_is_collected_and_what_is_not_ours_is_left(sit
     assert (site.objects(), await site.read(file_id)) == (wanted, b"ours")
 
 
-async def test_a_restored_copy_takes_its_own_packs_and_deletes_none_of_the_originals(site):
-    (file_id,) = await site.save(b"content")
-    (original,) = site.objects()
+def postgres_tool(name, *arguments):
+    subprocess.run([embedded.program_path(name), *arguments], check=True)
+
+
+async def test_a_database_made_of_a_dump_and_its_original_delete_nothing_of_each_others(site, postgres, tmp_path):
+    dropped_by_copy, dropped_by_original = await site.save(b"one", b"two")
     await site.pass_days(1)
-    async with site.database.connection() as connection:
-        await connection.execute(backup._DISOWN)
-    await site.pass_days(1)
-    await site.pass_days(7)
-    assert original in site.objects()
-    site.seaweed.store(site.prefix).delete(original)
-    assert await site.read(file_id) == b"content"
+    postgres_tool("pg_dump", "-Fc", "-f", tmp_path / "dump", site.database.url)
+    await site.database.fetch(f"CREATE DATABASE {(name := new_id('copy').lower())}")
+    postgres_tool("pg_restore", "-d", url := postgres.replace("/postgres?", f"/{name}?"), tmp_path / "dump")
+
+    async def owner_after_start(url):
+        async with open_sessions(url, site.packs) as sessions:
+            return await sessions.sandbox_owner()
+
+    original = await site.database.fetchval("SELECT sandbox_owner FROM installation")
+    (own,) = set(await asyncio.gather(owner_after_start(url), owner_after_start(url)))
+    assert await owner_after_start(site.database.url) == original != own == await owner_after_start(url)
+    async with open_database(url, "public", MIGRATIONS) as database:
+        copy = Site(database, site.seaweed, site.link)
+        copy.packs = copy.store.packs = site.packs
+        await copy.delete(dropped_by_copy)
+        await site.delete(dropped_by_original)
+        (new_in_copy,), (new_in_original,) = await copy.save(b"three"), await site.save(b"four")
+        for days in (1, 7, 7):
+            await copy.pass_days(days)
+            await site.pass_days(days)
+        assert [await site.read(each) for each in (dropped_by_copy, new_in_original)] == [b"one", b"four"]
+        assert [await copy.read(each) for each in (dropped_by_original, new_in_copy)] == [b"two", b"three"]
+
+
+async def test_a_role_with_no_privileges_can_tell_a_copy(site):
+    await site.database.fetch(f"CREATE ROLE {(role := new_id('role').lower())}")
+    async with site.database.transaction() as connection:
+        await connection.execute(f"SET LOCAL ROLE {role}")
+        seen = await connection.fetchval("SELECT this_database_v1()")
+    assert seen == await site.database.fetchval("SELECT home FROM installation")
 
 
 async def test_an_outage_is_unavailable_loses_nothing_and_does_not_stop_a_start(site):

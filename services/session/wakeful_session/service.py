@@ -25,7 +25,7 @@ from wakeful.jsontext import dumps, loads
 from wakeful.tasks import repeat, vital_jobs
 from wakeful.telemetry import tracing
 from wakeful.toolset import thread_agent
-from wakeful_session import idempotency, log, spending, unclaimed
+from wakeful_session import copies, idempotency, log, spending, unclaimed
 from wakeful_session.announcer import Announcer
 from wakeful_session.appender import Appender
 from wakeful_session.blob_store import BlobStore
@@ -182,6 +182,7 @@ async def open_sessions(database_url: str, packs: Packs | None = None) -> AsyncI
     async with open_database(database_url, "public", MIGRATIONS) as database:
         sessions = Sessions(database, BlobStore(packs))
         await sessions.blobs.check_settings(database)
+        await copies.part_from_original(database)
         async with vital_jobs(
             repeat(sessions.appender.run, pause=0),
             repeat(sessions.announcer.turn_traces.record_next, pause=0),

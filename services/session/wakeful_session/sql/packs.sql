@@ -5,7 +5,7 @@ UPDATE blobs SET check_at = now() + interval '1 hour' FROM (
 ) AS present WHERE workspace = $1 AND blobs.hash = present.hash RETURNING blobs.hash;
 
 -- name: pack_folder
--- A restore changes it, so that a copy deletes nothing of the original's.
+-- A copy of the database gets another, so that it deletes nothing of the original's.
 SELECT sandbox_owner || '/' AS folder, clock_timestamp() AS now FROM installation;
 
 -- name: add_pack
