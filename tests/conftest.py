@@ -48,7 +48,16 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def model_server():
+def _empty_postgres(tmp_path_factory):
+    async def start_and_stop(folder):
+        async with embedded_postgres(folder):
+            return folder / "postgres"
+
+    Installation.empty_postgres = asyncio.run(start_and_stop(tmp_path_factory.mktemp("empty")))
+
+
+@pytest.fixture(scope="session")
+def model_server(_empty_postgres):
     with ScriptedModel() as server:
         yield server
 
@@ -105,7 +114,7 @@ def install(model, stack):
     """Makes an installation for one test, with these processes and settings."""
 
     def start(*processes, **settings):
-        shared = {"ENCRYPTION_KEY": "the same for installations that share a database"}
+        shared = {"ENCRYPTION_KEY": "the same for installations that share a database", "SANDBOX_POOL": "0"}
         return stack.enter_context(Installation(model.url, processes or [""], shared | settings))
 
     return start

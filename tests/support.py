@@ -60,10 +60,10 @@ def size_of(image):
 
 
 def eventually(check, timeout=30, pause=0.01):
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (outcome := check()):
-        assert time.monotonic() < deadline, f"still not true after {timeout} s"
-        time.sleep(pause)
+        assert (waited := time.monotonic() - began) < timeout, f"still not true after {timeout} s"
+        time.sleep(max(pause, min(waited / 10, 0.2)))  # A long wait leaves the processor to other tests.
     return outcome
 
 

@@ -52,10 +52,10 @@ def serve(names: set[str], host: str, port: int, internal_port: int) -> None:
 
 
 async def _serve(names: set[str], settings: Settings, host: str, port: int, internal_port: int) -> None:
+    # A collection after every 700 objects would slow the start, and later pause a crowd of sessions.
+    gc.set_threshold(20_000)
     async with running(names, settings, host, port, internal_port) as addresses:
         gc.freeze()  # Full collections would otherwise walk every imported module, and pause us for it.
-        # With the usual 700, the ebb and flow of many sessions' requests sets off a full collection every few seconds.
-        gc.set_threshold(20_000)
         serving = f"Serving {', '.join(sorted(names))} at {addresses.internal}"
         if settings.log_format == "json":
             logger.info("%s", serving, extra={"public_url": addresses.public})

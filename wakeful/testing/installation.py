@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import httpx
 import psutil
@@ -124,6 +124,9 @@ class Installation:
     `settings` are `WAKEFUL_*` variables, without that prefix. `variables` are any others, such as a cloud's.
     """
 
+    empty_postgres: ClassVar[Path | None] = None
+    """The files of an embedded Postgres that has stopped. A suite that sets it spares each installation an `initdb`."""
+
     def __init__(
         self,
         model_url: str,
@@ -152,6 +155,9 @@ class Installation:
         self.data_dir = Path(self.settings.setdefault("DATA_DIR", f"{self._folder.name}/data"))
         self.client = Wakeful(self.url, self.api_key)
         try:
+            if self.empty_postgres and "DATABASE_URL" not in self.settings and not self.data_dir.exists():
+                self.data_dir.mkdir(mode=0o700, parents=True)
+                subprocess.run(["cp", "-a", self.empty_postgres, self.data_dir / "postgres"], check=True)
             ports = [free_port() for _ in self._processes]
             for name in _CALLED_SERVICES:
                 hosts = (

@@ -12,6 +12,7 @@ from wakeful.telemetry import tracing
 from wakeful_session import instruments
 from wakeful_session.feed import Feed
 from wakeful_session.log import Event, Write
+from wakeful_session.pace import Pace
 from wakeful_session.relay import News, Relay
 from wakeful_session.turn_traces import TurnTraces
 
@@ -21,12 +22,14 @@ _MAX_UNREAD_HINTS = 10_000
 class Announcer:
     def __init__(self, database: Database, feed: Feed) -> None:
         self.relay = Relay()
+        self.pace = Pace()
         self._feed = feed
         self._harnesses: set[asyncio.Queue[str | None]] = set()
         self.turn_traces = TurnTraces(database)
         self.next_hint = asyncio.Event()  # Each hint sets it, and puts a new one in its place.
 
     def appended(self, write: Write, events: list[Event]) -> None:
+        self.pace.stir()
         self._feed.publish(write.session_id, events)
         self.relay.publish(write.session_id, events)
         if write.wake_in:

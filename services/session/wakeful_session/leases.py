@@ -74,8 +74,8 @@ class Leases:
         if not 0 <= now - self._last_check <= _MAX_PAUSE_SECONDS:
             self._watching_since = now
         self._last_check = now
-        if now - self._watching_since >= LEASE_SECONDS:
-            await self._database.fetch(SQL["forget_silent_harnesses"], _PERIOD)
+        has_watched = now - self._watching_since >= LEASE_SECONDS
+        if has_watched and await self._database.fetch(SQL["forget_silent_harnesses"], _PERIOD):
             await self._free_ownerless()
 
     async def park(self, lease: Lease, reason: str) -> None:

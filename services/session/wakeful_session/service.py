@@ -183,15 +183,16 @@ async def open_sessions(database_url: str, packs: Packs | None = None) -> AsyncI
         sessions = Sessions(database, BlobStore(packs))
         await sessions.blobs.check_settings(database)
         await copies.part_from_original(database)
+        slowed = sessions.announcer.pace.slowed
         async with vital_jobs(
             repeat(sessions.appender.run, pause=0),
             repeat(sessions.announcer.turn_traces.record_next, pause=0),
             repeat(sessions.feed.poll, pause=1),
             repeat(sessions.keys.end_revoked_streams, pause=1),
             repeat(sessions.leases.drop_silent, pause=1),
-            repeat(lambda: spending.enforce_caps(database, sessions.announcer), pause=1),
-            repeat(lambda: unclaimed.stop_interrupted(database, sessions.announcer), pause=1),
-            repeat(sessions.collect, pause=2),
+            repeat(slowed(lambda: spending.enforce_caps(database, sessions.announcer)), pause=1),
+            repeat(slowed(lambda: unclaimed.stop_interrupted(database, sessions.announcer)), pause=1),
+            repeat(slowed(sessions.collect), pause=2),
             *([repeat(lambda: packs.collect(database), pause=2)] if packs else []),
             repeat(lambda: idempotency.forget_expired(database), pause=600),
         ):

@@ -58,6 +58,7 @@ class Backstage:
         async with self.sessions.database.transaction(is_snapshot) as connection:
             transaction = Transaction(connection, workspace, self.peers, self.settings, self.sessions.blobs)
             yield transaction
+        self.sessions.announcer.pace.stir()
         for write, logged in transaction.appended:
             self.sessions.announcer.appended(write, logged)
         if transaction.discarded_secrets:

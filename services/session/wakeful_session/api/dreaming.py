@@ -35,7 +35,7 @@ class Failure(NamedTuple):
 
 
 def jobs(backstage: Backstage) -> list[Coroutine[Any, Any, object]]:
-    return [repeat(lambda: _advance_all(backstage), pause=0.5)]
+    return [repeat(backstage.sessions.announcer.pace.slowed(lambda: _advance_all(backstage)), pause=0.5)]
 
 
 async def _advance_all(backstage: Backstage) -> None:

@@ -39,6 +39,7 @@ def jobs(backstage: Backstage) -> list[Coroutine[Any, Any, object]]:
 class _Sender:
     def __init__(self, backstage: Backstage) -> None:
         self._database = backstage.sessions.database
+        self._pace = backstage.sessions.announcer.pace
         self._vault = backstage.peers.vault
         self._endpoints: dict[asyncio.Task[None], str] = {}  # by attempt under way
 
@@ -56,6 +57,7 @@ class _Sender:
                 attempt.result()
         else:
             await asyncio.sleep(_POLL_SECONDS)
+            await self._pace.rest()
         busy = list(self._endpoints.values())
         for delivery in await self._database.fetch(SQL["claim_deliveries"], busy, _ATTEMPTS_AT_ONCE, _CLAIM):
             self._endpoints[asyncio.create_task(self._attempt(delivery))] = delivery["endpoint_id"]

@@ -34,7 +34,7 @@ SELECT EXISTS (SELECT FROM harnesses WHERE id <> $1 AND id NOT LIKE '%/%' AND be
 DELETE FROM harnesses WHERE id = $1;
 
 -- name: forget_silent_harnesses
-DELETE FROM harnesses WHERE beat_at <= now() - $1::interval;
+DELETE FROM harnesses WHERE beat_at <= now() - $1::interval RETURNING id;
 
 -- name: free_ownerless
 -- Locks in the order that batches of appends do, so that the two cannot deadlock.
