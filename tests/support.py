@@ -62,7 +62,8 @@ def size_of(image):
 def eventually(check, timeout=30, pause=0.01):
     began = time.monotonic()
     while not (outcome := check()):
-        assert (waited := time.monotonic() - began) < timeout, f"still not true after {timeout} s"
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still not true after {timeout} s"
         time.sleep(max(pause, min(waited / 10, 0.2)))  # A long wait leaves the processor to other tests.
     return outcome
 

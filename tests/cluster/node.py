@@ -67,6 +67,7 @@ class Node:
         self._process.kill()
         self._process.wait()
         self.api.close()
+        subprocess.run(["ip", "link", "delete", self.name], capture_output=True, env={"PATH": _PATH})
         eventually(lambda: remove_cgroups(self.name), timeout=60)
         self._folder.cleanup()
 
