@@ -26,7 +26,7 @@ IMAGE = "test.invalid/base:1"
 _ISOLATE = """
 set -e
 mount -t tmpfs none /mnt; mkdir /mnt/own /mnt/tools; mount --bind "$1" /mnt/own; mount --bind "$2" /mnt/tools
-cd /; for place in "$3" /tmp /run /opt; do mount -t tmpfs none "$place"; done
+cd /; for place in "$3" /tmp /dev/shm /run /opt; do mount -t tmpfs none "$place"; done
 export PATH=/mnt/tools/usr/sbin:/mnt/tools/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ln -s /mnt/own/docker.sock /run/docker.sock
 dockerd --config-file /mnt/own/config.json & wait

@@ -33,9 +33,10 @@ def errors_of(events):
         (Reply({"type": "tool_use", "name": "bash", "input": ["no object"]}), "model_request_failed_error"),
     ],
 )
-def test_a_transient_fault_is_retried_and_leaves_one_message_and_no_call(chat, model, fault, error_type):
+def test_a_transient_fault_is_retried_and_leaves_one_message_and_no_call(chat, model, install, fault, error_type):
     model.inject(fault)
-    events = chat([DONE]).turn("Go")
+    hasty = install(MODEL_SILENCE_SECONDS="3", MODEL_STALL_SECONDS="4") if isinstance(fault, Stall) else None
+    events = chat([DONE], on=hasty).turn("Go")
     retry = [*RESCHEDULED, *RUN, *request_of("agent.message")]
     assert types_of(events) == [*RUN, "user.message", *request_of(), *retry, *IDLE]
     assert errors_of(events) == [(error_type, "retrying")]

@@ -89,7 +89,7 @@ def change(random):
         os.utime(old, ns=(before.st_atime_ns, before.st_mtime_ns))
     elif kind == "mmap":
         with open(old, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-            mapped[0] ^= 1
+            mapped[0] = file.read(1)[0] ^ 1  # On tmpfs, reading through the mapping first would hide the write.
     if os.path.lexists(new):
         paths.append(new)
 

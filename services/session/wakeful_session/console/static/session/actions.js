@@ -62,16 +62,16 @@ export function sessionActions(watch, canInterrupt) {
     ["Wake", () => wake(watch)],
     ["Summarise the context", () => compact(watch)],
   ];
-  return (
-    mayWrite() && [
-      canInterrupt && button("Interrupt", () => watch.send({ type: "user.interrupt" }), { symbol: "stop" }),
-      menu([
-        ...(isArchived ? [] : ofLiveOnes),
-        ["Fork", () => fork(watch)],
-        ["Export", () => download(`${watch.path}/export`, {}, `${id}.tar`)],
-        !isArchived && archiveItem(watch.path, "this session", "It can then be read and forked, but not continued."),
-        deleteItem(watch.path, "this session", "Its log and its files are deleted.", "/console/sessions"),
-      ]),
-    ]
-  );
+  const exportIt = () => download(`${watch.path}/export`, {}, `${id}.tar`);
+  if (!mayWrite()) return button("Export", exportIt);
+  return [
+    canInterrupt && button("Interrupt", () => watch.send({ type: "user.interrupt" }), { symbol: "stop" }),
+    menu([
+      ...(isArchived ? [] : ofLiveOnes),
+      ["Fork", () => fork(watch)],
+      ["Export", exportIt],
+      !isArchived && archiveItem(watch.path, "this session", "It can then be read and forked, but not continued."),
+      deleteItem(watch.path, "this session", "Its log and its files are deleted.", "/console/sessions"),
+    ]),
+  ];
 }
