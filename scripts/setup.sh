@@ -103,6 +103,12 @@ need_docker() {
     mv "$tools/base-image.draft" "$tools/base-image.tar"
 }
 
+need_kubernetes() {
+    need_conda kubernetes kubernetes-{server,node,client}=1.34 etcd coredns docker-compose
+    [ -e /usr/lib/cni/ptp -a -e /usr/sbin/nft -a -e /usr/sbin/iptables -a -e /usr/sbin/ip -a -e /usr/sbin/sysctl ] ||
+        apt_get install containernetworking-plugins nftables iptables iproute2 procps
+}
+
 # Arguments go to `uv sync`.
 set_up() {
     if [ "$(uname)" = Linux ]; then

@@ -29,6 +29,7 @@ IMPATIENT = {
     "MODEL_OUTAGE_HOURS": "0",
     "MODEL_RETRY_SECONDS": "0.05",
 }
+TIDY = {"SANDBOX_IDLE_SECONDS": "120"}  # For a shared installation, or the boxes of hundreds of tests pile up.
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -70,7 +71,7 @@ def model(model_server):
 
 @pytest.fixture(scope="session")
 def wakeful(model_server):
-    with Installation(model_server.url, settings=IMPATIENT) as installation:
+    with Installation(model_server.url, settings=IMPATIENT | TIDY) as installation:
         yield installation
         assert "Traceback" not in installation.services[0].log.read_text()
 

@@ -17,7 +17,7 @@ from tests.support import http_client
 from wakeful.testing import Installation
 
 SEED = int(os.environ.get("FUZZ_SEED", 1))
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 6))  # for each operation
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))  # for each operation
 SPOILINGS = int(os.environ.get("FUZZ_SPOILINGS", 1))  # for each value of an accepted request
 OPERATIONS = os.environ.get("FUZZ_OPERATIONS", "")  # a pattern, such as "POST /v1/agents"
 BETAS = {

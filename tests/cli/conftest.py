@@ -83,7 +83,8 @@ def terminal(variables, stack):
             encoding="utf-8",
             timeout=30,
             dimensions=(40, 100),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits none.
+            # A background job, or one under `nohup`, ignores these.
+            preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
         )
         child.logfile_read = child.screen = io.StringIO()
         child.delaybeforesend = None

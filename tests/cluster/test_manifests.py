@@ -67,7 +67,7 @@ class Watched:
     def bash(self, cluster, command):
         body = {"name": "bash", "input": {"command": command}}
         done = cluster.official.post(f"/v1/sessions/{self.id}/execute", body=body, cast_to=object)
-        return done["content"][-1]["text"]
+        return "".join(block["text"] for block in done["content"])
 
 
 def session_fields(cluster, secret):

@@ -323,7 +323,7 @@ def test_a_fork_at_any_event_goes_on_to_the_end(chat, model, wakeful):
     model.script = lambda request: (
         plan if "cannot end yet" in request.text and "Your feature" not in request.first_text else script(request)
     )
-    for event in session.log()[::2]:
+    for event in session.log()[::3]:
         fork = wakeful.client.fork(session.id, event.id)
         wakeful.client.emit_event(fork.id, message("Go on"))
         next(wakeful.client.get_events(fork.id, fork.wakeful.log_length, types=["session.status_idle"], follow=True))

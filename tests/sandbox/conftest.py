@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.conftest import TIDY
 from tests.sandbox.sites import Box, DockerSite, KubernetesSite, LocalSite
 from tests.vault.outside import Outside
 
@@ -15,7 +16,7 @@ def registry(tmp_path_factory):
 
 
 def _opened(site, **settings):
-    with site.installation(**settings) as site.wakeful:
+    with site.installation(**TIDY, **settings) as site.wakeful:
         yield site
         log = site.wakeful.services[0].log.read_text()
         assert "Traceback" not in log, log
@@ -33,8 +34,7 @@ def docker_site(model_server, registry, engine):
 
 @pytest.fixture(scope="session")
 def kubernetes_site(model_server, registry, node):
-    # Tests then seldom wait for a pod, and boxes that they leave do not fill the node.
-    yield from _opened(KubernetesSite(model_server.url, registry, node), SANDBOX_POOL="4", SANDBOX_IDLE_SECONDS="150")
+    yield from _opened(KubernetesSite(model_server.url, registry, node), SANDBOX_POOL="4")  # Pods are slow to start.
 
 
 @pytest.fixture(params=["local", *(pytest.param(each, marks=pytest.mark.slow) for each in ("docker", "kubernetes"))])

@@ -81,7 +81,7 @@ def test_killing_the_box_at_random_points_loses_no_logged_write_and_repeats_no_c
     session = chat(lambda request: step if request.turn < 100 else DONE, on=site.wakeful, networking=networking)
     session.send("Go")
     chance, kills = random.Random(4), 0
-    while (done := len(session.log("agent.tool_result"))) < 100 and not (site.node and kills == 8):
+    while (done := len(session.log("agent.tool_result"))) < 100 and kills < (8 if site.has_image else 20):
         time.sleep(chance.uniform(0, 0.5 if site.has_image else 0.15))
         with suppress(ValueError, OSError, docker.errors.APIError):  # It has no box just now.
             site.signal(site.wakeful, session.id)

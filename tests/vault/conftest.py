@@ -6,6 +6,7 @@ from contextlib import suppress
 import hvac
 import pytest
 
+from tests.conftest import TIDY
 from tests.support import eventually, official_client
 from tests.vault.outside import API, OTHER, UNTRUSTED, Outside
 from wakeful.testing import Installation
@@ -87,7 +88,7 @@ def egress_settings(outside_servers):
 @pytest.fixture(scope="package")
 def connected(model_server, egress_settings):
     """An installation that may reach the test's outside world."""
-    with Installation(model_server.url, settings=egress_settings) as installation:
+    with Installation(model_server.url, settings=egress_settings | TIDY) as installation:
         yield installation
         log = installation.services[0].log.read_text()
         assert "Traceback" not in log, log

@@ -96,7 +96,7 @@ def test_without_a_model_key_it_serves_and_says_so_at_start_and_in_the_session(i
             {"WAKEFUL_DATABASE_URL": "postgresql://u:hunter2@/d?host=/nowhere"},
             "WAKEFUL_DATABASE_URL",
         ),
-        (["serve", *ANY_PORTS], {"WAKEFUL_DATA_DIR": "/dev/null/data"}, "Check WAKEFUL_DATA_DIR"),
+        (["serve", *ANY_PORTS], {"WAKEFUL_DATA_DIR": "/dev/null/data"}, "check WAKEFUL_DATA_DIR"),
     ],
 )
 def test_a_fault_of_set_up_gets_one_line_that_says_what_to_do(start, arguments, variables, advice):

@@ -33,15 +33,16 @@ def test_it_tries_a_running_server_and_leaves_no_session(start, model, install):
     assert left == [[], [], []]
 
 
-class FullCluster(BaseHTTPRequestHandler):
-    """An API server with no pods, and no quota for one."""
+class StrictCluster(BaseHTTPRequestHandler):
+    """An API server with no pods, and a policy that admits none."""
 
     def do_GET(self):
-        self.answer(*((200, {"items": []}) if "labelSelector" in self.path else (404, {})))
+        found = {"items": [], "metadata": {"name": "default", "uid": "1"}}
+        self.answer(*((404, {}) if "/pods/" in self.path else (200, found)))
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
-        self.answer(403, {"message": "exceeded quota"})
+        self.answer(403, {"message": "denied by a policy"})
 
     def answer(self, status, body):
         self.send_response(status)
@@ -53,7 +54,7 @@ class FullCluster(BaseHTTPRequestHandler):
 
 
 def test_in_a_session_pod_it_blames_only_the_part_that_is_at_fault(start, model, stack, tmp_path):
-    api = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), FullCluster))
+    api = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), StrictCluster))
     threading.Thread(target=api.serve_forever, daemon=True).start()
     stack.callback(api.shutdown)
     config = {
@@ -76,7 +77,7 @@ def test_in_a_session_pod_it_blames_only_the_part_that_is_at_fault(start, model,
     model.script = [Reply("OK")]
     status, parts, output = findings(start("doctor", **pod))
     assert (status, parts) == (1, dict.fromkeys(("server", "database", "proxy", "model"), "ok") | {"sandbox": "FAILED"})
-    for words in ("commits durably", "exceeded quota", "kubectl -n wakeful-sandboxes get pods"):
+    for words in ("commits durably", "denied by a policy", "kubectl -n wakeful-sandboxes get pods"):
         assert words in output
     assert not (tmp_path / "data").exists()  # A pod's root is read-only.
 

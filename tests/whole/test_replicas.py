@@ -101,7 +101,7 @@ def cluster(model_server, postgres, seaweed, outside, tmp_path_factory):
             "DATA_DIR": str(folder / "data"),
             "API_KEY": "shared",
             "SANDBOX_POOL": "0",
-            "DRAIN_SECONDS": "0.3",
+            "DRAIN_SECONDS": "2",
             "EGRESS_ALLOW_PRIVATE": API,
             "EGRESS_CA_FILE": str(outside.ca_file),
         }
@@ -245,7 +245,7 @@ def test_sessions_and_clients_go_on_through_a_rolling_restart(cluster, model, st
             time.sleep(0.05)
 
     def is_refusing(url):
-        return httpx.get(f"{url}/readyz", trust_env=False).status_code in (503, 529)
+        return httpx.get(f"{url}/readyz", trust_env=False, verify=False).status_code in (503, 529)
 
     with ThreadPoolExecutor(8) as pool:
         asking, following = pool.submit(keep_asking), [pool.submit(follow, each) for each in ids]
