@@ -20,8 +20,8 @@ from wakeful.tasks import in_background
 from wakeful.testing import Installation
 
 MODEL_SECONDS = 5
-STAGGER_SECONDS = 10  # A multiple of the model's time, so that the replies are spread evenly.
-STEPS = 5
+STAGGER_SECONDS = 30  # A multiple of the model's time, so that the replies are spread evenly.
+STEPS = 9
 MOST_MILLISECONDS, MOST_MEGABYTES = 100, 1000
 RUNTIMES = dict(zip(("wakeful", "split"), LAYOUTS, strict=True))
 

@@ -14,6 +14,7 @@ It finds its place by the last call's id, so that a request costs the same howev
 """
 
 import asyncio
+import gc
 import json
 import re
 import sys
@@ -121,6 +122,7 @@ async def release(_: web.Request) -> web.Response:
 
 
 if __name__ == "__main__":
+    gc.disable()  # Its pauses would be counted against whoever calls it.
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/messages", answer)
     app.add_routes([web.get("/visits", list_visits), web.get("/held", count_held), web.delete("/held", release)])

@@ -52,10 +52,11 @@ def serve(names: set[str], host: str, port: int, internal_port: int) -> None:
 
 
 async def _serve(names: set[str], settings: Settings, host: str, port: int, internal_port: int) -> None:
-    # A collection after every 700 objects would slow the start, and later pause a crowd of sessions.
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000)  # The start makes many objects, and next to no garbage.
     async with running(names, settings, host, port, internal_port) as addresses:
         gc.freeze()  # Full collections would otherwise walk every imported module, and pause us for it.
+        # With thousands of sessions, a full one would come every few seconds and take a quarter of a second.
+        gc.set_threshold(700, 4, 500)
         serving = f"Serving {', '.join(sorted(names))} at {addresses.internal}"
         if settings.log_format == "json":
             logger.info("%s", serving, extra={"public_url": addresses.public})
