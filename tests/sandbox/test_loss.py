@@ -236,6 +236,7 @@ def test_case_30_a_sweep_removes_this_installations_orphans_and_nothing_else(sit
     def unowned():
         return site.boxes(wakeful) - {row[0] for row in sql(wakeful, "SELECT box FROM hands WHERE holder IS NOT NULL")}
 
+    wakeful.services[0].wait_until_ready()
     (newest,) = sql(wakeful, "SELECT id FROM sandbox_services ORDER BY beat_at DESC LIMIT 1")[0]
     eventually(lambda: len(spares := unowned()) == 2 and all(newest in spare for spare in spares))
     assert len(site.boxes(wakeful)) == 6 + 8 + 2

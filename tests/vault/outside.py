@@ -303,7 +303,7 @@ class Outside:
         return web.json_response({"status": {"authenticated": True, "user": user}})
 
     def _mcp_app(self):
-        server = MCPServer("Test")
+        server = MCPServer("Test", log_level="WARNING")
 
         @server.tool()
         def whoami(context: Context) -> str:
