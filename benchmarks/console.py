@@ -23,10 +23,11 @@ def session_of(wakeful, events):
     seed = """
         WITH session AS (UPDATE sessions SET length = length + $2 WHERE id = $1 RETURNING key, workspace, length)
         INSERT INTO events (session, position, processed_at, workspace, id, type, body)
-        SELECT key, n, now(), workspace, $1 || n, 'agent.message', $3
+        SELECT key, n, now(), workspace, $1 || n, 'agent.message',
+            CASE WHEN n = length - 1 THEN $4::bytea ELSE $3 END
         FROM session, generate_series(length - $2, length - 1) AS n
     """
-    sql(wakeful, seed, session_id, events, dumps({"content": text(f"{FILE_CONTENT}Done.")}))
+    sql(wakeful, seed, session_id, events, *(dumps({"content": text(each)}) for each in (FILE_CONTENT, "Done.")))
     return client.get_session(session_id)
 
 

@@ -84,7 +84,8 @@ def handler(contract: type, service: object, token: str) -> Callable[[web.Reques
             else:
                 reply = _encode(("return", number, "", await pending))
         except errors.WakefulError as error:
-            reply = _encode(("raise", number, type(error).__name__, error.message))
+            shared = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+            reply = _encode(("raise", number, shared.__name__, error.message))
         except Exception as error:
             logger.exception("%s failed", name)
             reply = _encode(("raise", number, "WakefulError", f"{name} failed with {type(error).__name__}."))

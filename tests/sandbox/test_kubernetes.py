@@ -1,6 +1,7 @@
 """What only the Kubernetes backend has. The rest of this folder is the contract that it shares."""
 
 import json
+import re
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -148,11 +149,13 @@ def test_a_pod_gets_the_operators_placement_is_made_again_if_taken_away_and_says
     assert "did not start in 6 s: 0/1 nodes are available" in waiting.result().text
 
 
-def test_a_call_waits_while_the_quota_is_full(site, model_server, node, stack):
+def test_a_call_waits_for_a_while_when_the_quota_is_full(site, model_server, node, stack):
     cramped = KubernetesSite(model_server.url, site.outside, node, "cramped")
     node.kubectl("create", "quota", "none", "--namespace=cramped", "--hard=pods=0")
     eventually(lambda: node.get("/api/v1/namespaces/cramped/resourcequotas/none")["status"], pause=0.1)
     box = cramped.box(on=stack.enter_context(cramped.installation(SANDBOX_POOL="0")))
+    hasty = stack.enter_context(cramped.installation(SANDBOX_POOL="0", KUBERNETES_START_SECONDS="2"))
+    assert re.search("no room for it in 2 s.*exceeded quota", cramped.box(on=hasty).bash("true").text)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(box.bash, "echo admitted")
         assert not wait([waiting], timeout=2).done

@@ -292,7 +292,7 @@ def test_the_first_service_back_from_an_outage_spares_the_boxes_of_one_that_is_a
     spares = eventually(lambda: len(boxes := local_site.boxes(wakeful)) == 4 and boxes)
     for process in (session, later):
         process.send_signal(signal.SIGSTOP)
-    time.sleep(LEASE_SECONDS + 1)
+    time.sleep(LEASE_SECONDS - 1)
     session.send_signal(signal.SIGCONT)
     time.sleep(3)
     assert local_site.boxes(wakeful) == spares

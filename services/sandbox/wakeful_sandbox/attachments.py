@@ -6,6 +6,7 @@ after the operator's limit is destroyed first.
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 
@@ -16,7 +17,7 @@ from wakeful.tasks import cancel_all, in_background, start_in, until_available
 from wakeful.telemetry import logs, tracing
 from wakeful_sandbox import instruments, notices
 from wakeful_sandbox.attachment import Attachment, Peers
-from wakeful_sandbox.backends import Backend, BoxFailed
+from wakeful_sandbox.backends import Backend, BoxFailed, NoRoom
 from wakeful_sandbox.boxes import Boxes
 from wakeful_sandbox.hand.wire import StreamClosed
 from wakeful_sandbox.link import ANSWER_SECONDS, Broken, Gone, Link, Silent, dial
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 4
 _SHUTDOWN_SECONDS = 45
-_SECONDS_TO_RETURN = 5
+_SECONDS_TO_RETURN = LEASE_SECONDS / 2
 
 
 class Attachments:
@@ -37,7 +38,8 @@ class Attachments:
         self._attached: dict[str, Attachment] = {}
         self._attaching: dict[str, asyncio.Task[Attachment | None]] = {}
         self._silent_since: dict[str, float] = {}
-        self._counted_at = self._in_touch_since = time.monotonic()
+        self._waiting_since: dict[str, float] = {}
+        self._beat_at = self._settled_at = -math.inf
         self._tasks: set[asyncio.Task[None]] = set()
 
     def ready(self, hand_id: str) -> Attachment | None:
@@ -57,13 +59,21 @@ class Attachments:
         attachment.link.close()
         await self._record_loss(attachment.hand, attachment.link.backend, str(fault))
 
+    async def beat(self) -> None:
+        """After an outage the other services look dead too, until each has had the time to beat again."""
+        await self._peers.sessions.census(self._boxes.service_id, [])
+        now = time.monotonic()
+        if now - self._beat_at > _SECONDS_TO_RETURN:
+            self._settled_at = now + _SECONDS_TO_RETURN
+        self._beat_at = now
+
     async def sweep(self) -> None:
         """Also reaches the boxes of a service that died: their jobs need a way out, and they must rest in time."""
         for backend in self._recipes.backends.values():
             listed = await backend.boxes()
             ours = set(self._boxes.unassigned)  # Before the census, since a box goes from here to there.
             census = await self._peers.sessions.census(self._boxes.service_id, listed)
-            is_settled = self._has_been_in_touch()
+            is_settled = self._settled_at < time.monotonic() < self._beat_at + _SECONDS_TO_RETURN
             for hand_id in census.hands.values():
                 if not self.ready(hand_id):
                     self.begin(hand_id, provision=False)
@@ -102,14 +112,6 @@ class Attachments:
             self._attaching[hand_id].add_done_callback(finish)
         return self._attaching[hand_id]
 
-    def _has_been_in_touch(self) -> bool:
-        """After an outage the other services look dead too, until each has had the time to beat again."""
-        now = time.monotonic()
-        if now - self._counted_at > LEASE_SECONDS:
-            self._in_touch_since = now
-        self._counted_at = now
-        return now - self._in_touch_since > _SECONDS_TO_RETURN
-
     async def _attach(self, hand_id: str, provision: bool) -> Attachment | None:
         cause = "other services kept replacing it"
         for _ in range(_ATTEMPTS):
@@ -123,7 +125,7 @@ class Attachments:
                 if not provision:
                     return None
                 with instruments.providing(hand):
-                    hand, link = await self._assign(hand)
+                    hand, link = await self._assign_in_time(hand)
             try:
                 if hand.box:
                     with tracing.span("sandbox", "set up box"):
@@ -132,6 +134,16 @@ class Attachments:
                 cause = str(loss)
                 await self._record_loss(hand, backend, cause)
         raise BoxFailed(cause)
+
+    async def _assign_in_time(self, hand: Hand) -> tuple[Hand, Link | None]:
+        began = self._waiting_since.pop(hand.id, time.monotonic())
+        try:
+            return await self._assign(hand)
+        except NoRoom as refusal:
+            if time.monotonic() - began >= refusal.patience:
+                raise BoxFailed(f"there was no room for it in {refusal.patience:g} s. {refusal}") from None
+            self._waiting_since[hand.id] = began
+            raise
 
     async def _assign(self, hand: Hand) -> tuple[Hand, Link | None]:
         kind = await self._recipes.kind(hand.recipe, Origin(hand.session_id, hand.id, preparing=True))

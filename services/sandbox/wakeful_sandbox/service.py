@@ -134,9 +134,9 @@ class Sandboxes:
         start_in(self._forwards, self._forward(port, connection))
 
     async def start(self) -> None:
-        await until_available(lambda: self._sessions.census(self._boxes.service_id, []))  # Before we make any box.
+        await until_available(self._attachments.beat)  # Before we make any box.
         jobs = vital_jobs(
-            repeat(lambda: self._sessions.census(self._boxes.service_id, []), _SWEEP_SECONDS),
+            repeat(self._attachments.beat, _SWEEP_SECONDS),
             repeat(self._attachments.sweep, _SWEEP_SECONDS),
             repeat(self._prune, _PRUNE_SECONDS),
             self._keep_pools(),

@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import IO, NamedTuple, Protocol
 
 from wakeful.contracts.hands import Recipe, Resources
-from wakeful.errors import InvalidRequest, SetupError
+from wakeful.errors import InvalidRequest, SetupError, Unavailable
 from wakeful.jsontext import Json
 from wakeful.settings import Settings
 from wakeful_sandbox.hand.disk import OUT_OF_DISK
@@ -19,6 +19,14 @@ from wakeful_sandbox.shelf import Shelf
 
 class BoxFailed(Exception):
     """The box could not be made. The message says why."""
+
+
+class NoRoom(Unavailable):
+    """The box was turned away, or taken away as it started. It is asked for again, for `patience` seconds."""
+
+    def __init__(self, message: str, patience: float) -> None:
+        super().__init__(message)
+        self.patience = patience
 
 
 class Absent(SetupError):

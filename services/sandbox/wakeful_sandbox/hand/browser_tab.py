@@ -44,7 +44,7 @@ class Tab:
     def __init__(self, devtools: DevTools, session: str, id: str, console: Console, ref_numbers: Iterator[int]) -> None:
         self.session, self.id = session, id
         self.dialog: Json | None = None
-        self.is_loading = self.has_crashed = self.is_closed = self.expects_popup = False
+        self.is_loading = self.has_crashed = self.is_closed = self.expects_popup = self.popup_loads = False
         self.status = self._navigations = 0
         self.nodes: dict[str, Node] = {}
         self._refs: dict[Node, str] = {}
@@ -134,7 +134,7 @@ class Tab:
         elif method == "Page.javascriptDialogClosed":
             self.dialog = None
         elif method == "Page.windowOpen":
-            self.expects_popup = True
+            self.expects_popup, self.popup_loads = True, event["url"].startswith("http")
         elif method == "Page.frameStartedLoading" and is_main:
             self.is_loading = True
         elif method == "Page.frameStoppedLoading" and is_main:

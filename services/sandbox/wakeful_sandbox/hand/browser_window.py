@@ -110,7 +110,8 @@ class Window:
 
     def _adopt(self, session: str, target: Json) -> None:
         tab = Tab(self.devtools, session, target["targetId"], self.console, self._ref_numbers)
-        if any(each.expects_popup for each in self.tabs):
+        if opener := next((each for each in self.tabs if each.expects_popup), None):
+            tab.is_loading = opener.popup_loads  # That can have begun before we listen.
             self._notice("A new tab opened, and is now in front.")
         for each in self.tabs:
             each.expects_popup = False

@@ -16,7 +16,7 @@ from wakeful.jsontext import Json
 from wakeful.kubernetes import Objects, Refused
 from wakeful.tasks import cancel_all
 from wakeful_sandbox import installers
-from wakeful_sandbox.backends import Backend, BoxFailed, Limits, Workshop, image_names, program
+from wakeful_sandbox.backends import Backend, BoxFailed, Limits, NoRoom, Workshop, image_names, program
 from wakeful_sandbox.backends.kubernetes import pods, porter
 from wakeful_sandbox.backends.kubernetes.door import Door
 from wakeful_sandbox.backends.kubernetes.lockdown import Lockdown
@@ -98,7 +98,7 @@ class KubernetesBackend(Backend):
             done.pop().result()
         except ConnectionError as error:
             pod = await self._pod(box_id)
-            raise _failure(pod, pods.why_gone(pod) or f"its pod stopped answering ({error})") from None
+            raise self._failure(pod, pods.why_gone(pod) or f"its pod stopped answering ({error})") from None
         finally:
             await cancel_all((following, furnishing))
 
@@ -165,8 +165,8 @@ class KubernetesBackend(Backend):
         except Refused as refusal:
             if "exceeded quota" not in refusal.message:
                 raise BoxFailed(refusal.message) from None
-            await asyncio.sleep(_PAUSE_SECONDS)  # The call waits for room, as it would for any outage.
-            raise
+            await asyncio.sleep(_PAUSE_SECONDS)
+            raise NoRoom(refusal.message, self.settings.kubernetes_start_seconds) from None
 
     async def _follow(self, box_id: str, address: asyncio.Future[str]) -> None:
         """Ends only by raising `BoxFailed` or `Unavailable`."""
@@ -175,7 +175,7 @@ class KubernetesBackend(Backend):
             async with asyncio.timeout(patience), aclosing(self._pods.watch(self._name(box_id))) as changes:
                 async for pod in changes:
                     if (cause := pods.why_gone(pod)) or not pod:
-                        raise _failure(pod, cause)
+                        raise self._failure(pod, cause)
                     waits_for = pods.why_waiting(pod)
                     if (host := pods.address(pod)) and not address.done():
                         address.set_result(host)
@@ -212,6 +212,11 @@ class KubernetesBackend(Backend):
         except ConnectionError:
             raise Unavailable("The connection to the sandbox dropped.") from None
 
+    def _failure(self, pod: Json | None, cause: str | None) -> Exception:
+        if pods.why_removed(pod):
+            return NoRoom(f"A sandbox was lost as it started: {cause}.", self.settings.kubernetes_start_seconds)
+        return BoxFailed(cause)
+
     def _name(self, box_id: str) -> str:
         return self._pod_names.get(box_id) or self._listed_names.get(box_id, box_id)
 
@@ -229,11 +234,6 @@ class KubernetesBackend(Backend):
         if not (host := pods.address(pod)):
             raise ConnectionRefusedError
         return Door(box_id, host, self._trust.as_client)
-
-
-def _failure(pod: Json | None, cause: str | None) -> Exception:
-    """If the cluster took the pod away, another will do."""
-    return Unavailable(f"A sandbox was lost as it started: {cause}.") if pods.why_removed(pod) else BoxFailed(cause)
 
 
 async def _until_reachable(door: Door) -> None:
